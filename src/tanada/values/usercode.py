@@ -1,0 +1,87 @@
+"""Tells the user's own code from installed packages, and pickles it so that it travels with the value."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+import site
+import sys
+import threading
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+# The module name of a script that Tanada loads. It is not "__main__", so the script's guarded part stays still.
+SCRIPT = "__tanada_script__"
+ENTRY_MODULES = ("__main__", SCRIPT)
+
+_LruCache = type(functools.lru_cache(len))
+_by_value = threading.RLock()  # cloudpickle's list of by-value modules is global
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [Path(os.__file__).parent, Path(__file__).parent.parent, *map(Path, site.getsitepackages())]
+    folders.append(Path(sys.base_prefix, "DLLs"))
+    return tuple({f"{form}{os.sep}" for folder in folders for form in (folder, folder.resolve())})
+
+
+def is_user_file(file: str) -> bool:
+    """False for the standard library, installed packages and Tanada itself."""
+    installed = file.startswith(_installed_folders()) or "site-packages" in file or "dist-packages" in file
+    return not installed and not file.startswith("<frozen")
+
+
+def is_user_module(name: str | None) -> bool:
+    module = sys.modules.get(name or "")
+    if module is None or name in ENTRY_MODULES:
+        return name is not None  # code made by exec(), or loaded from a path without being registered
+    namespace = getattr(module, "__dict__", {})  # not getattr(module, ...): that wakes lazy modules
+    location = namespace.get("__file__") or next(iter(namespace.get("__path__") or ()), None)
+    return isinstance(location, str) and is_user_file(location)
+
+
+def user_modules() -> list[ModuleType]:
+    """The user's imported modules that are written in Python."""
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        and isinstance(file := module.__dict__.get("__file__"), str)
+        and file.endswith(".py")
+        and is_user_file(file)
+        and module.__name__ == name
+    ]
+
+
+def _cached_again(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is _LruCache and is_user_module(obj.__module__):  # would be pickled by name alone
+            return _cached_again, (obj.__wrapped__, obj.cache_parameters())
+        return super().reducer_override(obj)
+
+
+def dumps(value: object, *, with_modules: bool) -> bytes:
+    """Pickles a value. Code from the script or notebook is always inside; `with_modules` adds the user's modules."""
+    modules = user_modules() if with_modules else []
+    if SCRIPT in sys.modules:
+        modules.append(sys.modules[SCRIPT])
+    with _by_value:
+        already = cloudpickle.list_registry_pickle_by_value()
+        added = {module for module in modules if module.__name__ not in already}
+        for module in added:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            buffer = io.BytesIO()
+            _Pickler(buffer).dump(value)
+            return buffer.getvalue()
+        finally:
+            for module in added:
+                cloudpickle.unregister_pickle_by_value(module)
