@@ -1,0 +1,54 @@
+"""The channel for models."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tanada.errors import InvalidInput
+from tanada.models.container import Container
+from tanada.models.model import Model
+from tanada.models.signature import Signature
+from tanada.values.channel import Channel, Mismatch, StoredChannel, ValueIO, already_stored
+from tanada.values.encoded import Encoded
+
+
+class ModelChannel(StoredChannel):
+    """`signature` is what is known of the model while the workflow is traced."""
+
+    tags = ("model",)
+
+    def __init__(self, signature: Signature | None = None) -> None:
+        self.signature = signature
+
+    def __str__(self) -> str:
+        return "Model"
+
+    def encode(self, value: Any, io: ValueIO) -> Encoded:
+        predicts = hasattr(value, "predict")
+        if not (isinstance(value, Model) or (io.lenient and (predicts or isinstance(value, str | os.PathLike)))):
+            raise self.refuse(value, " Wrap it: td.Model(...)." if predicts else "")
+        try:
+            model = value if isinstance(value, Model) else Model(value)
+            if stored := already_stored(model, io):
+                return stored
+            container = model.packed()
+        except InvalidInput as error:
+            raise Mismatch(f"needs {self}: {error}") from None
+        blob = io.put(container.write, ".model", model)
+        return {"$": "model", "blob": blob, "description": container.description, "summary": _summary(container)}
+
+    def load(self, data: dict[str, Any], io: ValueIO) -> Any:
+        model = Model.deferred(lambda: Container.read(io.path(data["blob"]), "The stored model"), data["description"])
+        model.stored = (io.url, data)
+        return model
+
+    def refined(self, value: Any) -> Channel:
+        return ModelChannel(Model(value).signature)
+
+
+def _summary(container: Container) -> dict[str, Any]:
+    inputs, label, task, classes = Signature.from_json(container.description["signature"])
+    known = {"task": task, "label": label, "features": inputs and len(inputs), "classes": classes and len(classes)}
+    present = {name: value for name, value in known.items() if value is not None}
+    return {"algorithm": container.description["algorithm"], **present, **container.facts}

@@ -1,0 +1,133 @@
+"""Turns a table's columns into the numbers that the built-in learners take, the same way in training and afterwards."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tanada.errors import InvalidInput
+from tanada.models.signature import Array
+from tanada.tables.schema import Column
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_WANTED = {"float": "numbers", "bool": "booleans", "datetime": "dates", "timedelta": "durations", "text": "text"}
+
+
+class Encoder(NamedTuple):
+    """A column with a vocabulary becomes each value's place in it, and any other value the place after the last.
+
+    The other columns become numbers, with NaN where a value is missing. Dates and durations are counted in days.
+    """
+
+    columns: tuple[Column, ...]
+    vocabularies: dict[str, list[str | None]]
+
+    @property
+    def levels(self) -> dict[int, int]:
+        """How many codes each category column has, by its place."""
+        places = {column.name: place for place, column in enumerate(self.columns)}
+        return {places[name]: len(vocabulary) + 1 for name, vocabulary in self.vocabularies.items()}
+
+    def encode(self, table: pa.Table) -> Array:
+        import numpy as np
+        import pyarrow as pa
+
+        matrix = np.empty((len(table), len(self.columns)), order="F")
+        for place, column in enumerate(self.columns):
+            values = decoded(table[column.name])
+            try:
+                matrix[:, place] = self._numbers(column, values)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError, TypeError) as error:
+                wanted = _WANTED.get(column.kind, "categories")
+                raise InvalidInput(
+                    f'The model needs {wanted} in column "{column.name}", but it holds {values.type}: '
+                    f"{str(error).rstrip('.')}. Convert the column or mend the value."
+                ) from None
+        return matrix
+
+    def _numbers(self, column: Column, values: pa.ChunkedArray) -> Any:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        if (vocabulary := self.vocabularies.get(column.name)) is not None:
+            known = pa.array(vocabulary, pa.large_string())
+            return pc.index_in(as_text(values), value_set=known).fill_null(len(known)).to_numpy()
+        if kind_of(values.type) != column.kind and is_empty(values):  # its type is only a reader's guess
+            return float("nan")
+        if column.kind in ("datetime", "timedelta"):
+            return _days(as_instants(values) if column.kind == "datetime" else values, column.kind)
+        if column.kind == "bool" and kind_of(values.type) == "text":
+            values = values.cast(pa.bool_())
+        return values.cast(pa.float64(), safe=False).to_numpy()
+
+
+def kind_of(arrow_type: pa.DataType) -> str | None:
+    """The widest kind of column that a learner treats like this type; None if it cannot learn from it."""
+    from pyarrow import types
+
+    tests = {
+        "float": (types.is_integer, types.is_floating, types.is_decimal),
+        "bool": (types.is_boolean,),
+        "text": (types.is_string, types.is_large_string, types.is_string_view),
+        "datetime": (types.is_date, types.is_timestamp),
+        "timedelta": (types.is_duration, types.is_time),
+    }
+    return next((kind for kind, group in tests.items() if any(test(arrow_type) for test in group)), None)
+
+
+def decoded(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The values themselves, where a column holds codes into a dictionary."""
+    import pyarrow as pa
+
+    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+
+
+def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    return values.cast(pa.large_string())
+
+
+def as_instants(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Dates, and ISO 8601 text with or without an offset, as timestamps. Other types are left as they are."""
+    import pyarrow as pa
+
+    if pa.types.is_date(values.type):
+        return values.cast(pa.timestamp("ms"))
+    if kind_of(values.type) != "text":
+        return values
+    try:
+        return as_text(values).cast(pa.timestamp("us"))
+    except pa.ArrowInvalid as error:
+        if "zone offset" not in str(error):
+            raise
+        return as_text(values).cast(pa.timestamp("us", "UTC"))
+
+
+def gaps(values: pa.ChunkedArray) -> Array:
+    """True where a value is null or NaN."""
+    missing: Array = decoded(values).is_null(nan_is_null=True).to_numpy()
+    return missing
+
+
+def is_empty(values: pa.ChunkedArray) -> bool:
+    return bool(gaps(values).all())
+
+
+def _days(values: pa.ChunkedArray, kind: str) -> Any:
+    import pyarrow as pa
+
+    if kind_of(values.type) != kind:
+        raise TypeError("there is no safe conversion")
+    ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64()).cast(pa.int64())
+    # Whole seconds and their fraction apart, so that one instant is the same number in every unit.
+    per_second = _PER_SECOND[values.type.unit]
+    seconds, fraction = divmod(ticks.fill_null(0).to_numpy(), per_second)
+    days = (seconds + fraction / per_second) / 86_400
+    days[gaps(ticks)] = float("nan")
+    return days

@@ -1,0 +1,80 @@
+"""One decision tree, as arrays with an entry per node."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tanada.models.formats.trained import Trained
+from tanada.models.signature import Array
+
+# Our name for each array, and its field in scikit-learn's nodes.
+NODE_FIELDS = {
+    "left": "left_child",
+    "right": "right_child",
+    "feature": "feature",
+    "threshold": "threshold",
+    "missing_left": "missing_go_to_left",
+    "impurity": "impurity",
+    "rows": "n_node_samples",
+}
+_LARGEST = 1e30  # scikit-learn refuses infinities, and sums in float32
+
+
+def tree_inputs(matrix: Array, arrays: dict[str, Array]) -> Array:
+    """Encoded rows as the tree compares them: in float32, with each category at its rank."""
+    import numpy as np
+
+    inputs: Array = np.clip(matrix, -_LARGEST, _LARGEST, out=np.empty_like(matrix, np.float32), casting="same_kind")
+    for place in range(matrix.shape[1]):
+        if (ranks := arrays.get(f"ranks_{place}")) is not None:
+            inputs[:, place] = ranks[matrix[:, place].astype(np.intp)]
+    return inputs
+
+
+class Tree(Trained):
+    format = "tree"
+    libraries = ("numpy", "sklearn")
+    algorithm = "decision tree"
+
+    def outputs(self, matrix: Array) -> Array:
+        leaves = self._leaves(tree_inputs(matrix, self.arrays))
+        values: Array = self.arrays["value"][leaves]
+        if self.signature.classes is None:
+            return values[:, 0]
+        # One imagined row, shared by all classes, keeps a small leaf from claiming certainty.
+        rows = self.arrays["rows"][leaves, None]
+        smoothed: Array = (values * rows + 1 / values.shape[1]) / (rows + 1)
+        return smoothed
+
+    def _leaves(self, inputs: Array) -> Array:
+        import numpy as np
+
+        left, right = self.arrays["left"], self.arrays["right"]
+        nodes, moving = np.zeros(len(inputs), np.intp), np.arange(len(inputs))
+        while len(moving := moving[left[nodes[moving]] >= 0]):
+            at = nodes[moving]
+            values = inputs[moving, self.arrays["feature"][at]]
+            goes_left = np.where(
+                np.isnan(values), self.arrays["missing_left"][at], values <= self.arrays["threshold"][at]
+            )
+            nodes[moving] = np.where(goes_left, left[at], right[at])
+        return nodes
+
+    def unwrap(self) -> Any:
+        import numpy as np
+        from sklearn import tree
+
+        classes, values, width = self.signature.classes, self.arrays["value"], len(self.encoder.columns)
+        nodes = np.zeros(len(values), tree._tree.NODE_DTYPE)
+        for ours, theirs in NODE_FIELDS.items():
+            nodes[theirs] = self.arrays[ours]
+        nodes["weighted_n_node_samples"] = self.arrays["rows"]
+        estimator = tree.DecisionTreeClassifier() if classes else tree.DecisionTreeRegressor()
+        estimator.n_features_in_, estimator.n_outputs_ = width, 1
+        if classes:
+            estimator.classes_, estimator.n_classes_ = np.array(classes), len(classes)
+        estimator.tree_ = tree._tree.Tree(width, np.array([values.shape[1]], np.intp), 1)
+        depth = int(self.arrays["depth"][0])
+        state = {"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values[:, None, :].copy()}
+        estimator.tree_.__setstate__(state)
+        return estimator

@@ -1,0 +1,84 @@
+"""Turns what callers give a model into the columns that it reads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tanada.errors import InvalidInput, listed
+from tanada.models.signature import Array
+from tanada.tables.dataset import Dataset
+from tanada.tables.schema import matches, unmatched
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+_TABLE_CLASSES = {"DataFrame", "LazyFrame", "Table", "RecordBatch", "RecordBatchReader"}
+
+
+def is_table(data: Any) -> bool:
+    """Whether the columns of `data` have names."""
+    if isinstance(data, Dataset | str | os.PathLike | Mapping):
+        return True
+    if isinstance(data, list):
+        return bool(data) and isinstance(data[0], Mapping)
+    return any(kind.__name__ in _TABLE_CLASSES for kind in type(data).__mro__)
+
+
+def _is_pandas(data: Any) -> bool:
+    return is_table(data) and hasattr(data, "iloc")
+
+
+def find_columns(names: Sequence[str], offered: Sequence[str], needed_by: str) -> list[str]:
+    """The table's own spelling of each name. Every name that is not there is reported at once."""
+    exact = set(offered)
+    found = [[name] if name in exact else matches(name, offered, names) for name in names]
+    lacking = [name for name, options in zip(names, found, strict=True) if len(options) != 1]
+    if lacking:
+        problems = [f"{needed_by} {unmatched(name, offered, names, 'the table')}" for name in lacking[:3]]
+        raise InvalidInput("\n".join(problems + [f"It also needs {listed(lacking[3:])}."] * (len(lacking) > 3)))
+    return [options[0] for options in found]
+
+
+def as_table(data: Any, names: Sequence[str]) -> pa.Table:
+    """The named columns in order: by name from a table, by position from an array."""
+    import pyarrow as pa
+
+    if not is_table(data):
+        matrix = as_matrix(data, len(names), names)
+        return Dataset({name: _arrow_values(matrix[:, place]) for place, name in enumerate(names)}).to_arrow()
+    if _is_pandas(data) and set(names) <= set(data.columns):
+        data = data[list(names)]  # the other columns need not be fit for Arrow
+    table = Dataset(data).to_arrow()
+    return pa.table([table[name] for name in find_columns(names, table.column_names, "The model")], names=list(names))
+
+
+def _arrow_values(values: Array) -> Any:
+    return [None if value != value else value for value in values] if values.dtype == object else values
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A table as a frame that the receiver may change."""
+    frame: pd.DataFrame = data.copy(deep=False) if _is_pandas(data) else Dataset(data).to_pandas()
+    return frame
+
+
+def as_matrix(data: Any, width: int, names: Sequence[str] = ()) -> Array:
+    """Rows of `width` unnamed values."""
+    import numpy as np
+
+    if hasattr(data, "toarray"):
+        data = data.toarray()
+    matrix = np.array(data, dtype=object) if isinstance(data, list | tuple) else np.asarray(data)
+    if matrix.ndim == 1 and (width == 1 or not len(matrix)):
+        matrix = matrix.reshape(-1, width)
+    if matrix.ndim != 2 or matrix.shape[1] != width:
+        got = f"an array of shape {matrix.shape}" if matrix.ndim else type(data).__name__
+        columns = f" ({listed(names)})" if names else ""
+        raise InvalidInput(
+            f"The model needs a table, or rows of {width} values each{columns}, but got {got}. "
+            "A single row is written [[...]]."
+        )
+    return matrix

@@ -1,0 +1,59 @@
+"""A predictor with the user's preprocessing before it, and how the two go into a container."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tanada.errors import InvalidInput
+from tanada.models.container import Container
+from tanada.models.formats import format_named
+from tanada.models.formats.pickled import pickled, unpickled
+from tanada.models.formats.predictor import Predictor
+from tanada.models.inputs import as_frame, is_table
+from tanada.models.packages import modules_in, versions
+from tanada.models.signature import Signature
+
+_STEPS = "preprocess.pickle"
+_INNER_SIGNATURE = "preprocessed.json"
+
+
+class Pipeline(NamedTuple):
+    predictor: Predictor
+    facts: dict[str, Any]
+    steps: tuple[Callable[[Any], Any], ...] = ()
+
+    @property
+    def signature(self) -> Signature:
+        """Which columns a preprocessing function reads is unknown."""
+        return self.predictor.signature._replace(inputs=None) if self.steps else self.predictor.signature
+
+    def prepared(self, rows: Any) -> Any:
+        for step in self.steps:
+            rows = step(as_frame(rows) if is_table(rows) else rows)
+            if rows is None:
+                raise InvalidInput("The model's preprocess function returned None. It must return the rows.")
+        return rows
+
+    def packed(self) -> Container:
+        files = self.predictor.dump()
+        if self.steps:
+            files[_STEPS] = pickled(self.steps, "The preprocess function")
+            files[_INNER_SIGNATURE] = json.dumps(self.predictor.signature.to_json()).encode()
+        named = [modules_in(content) for name, content in files.items() if name.endswith(".pickle")]
+        description = {
+            "format": self.predictor.format,
+            "algorithm": self.predictor.algorithm,
+            "signature": self.signature.to_json(),
+            "packages": versions(set(self.predictor.libraries).union(*named)),
+        }
+        return Container(description, self.facts, files)
+
+    @classmethod
+    def unpacked(cls, container: Container) -> Pipeline:
+        description, facts, files = container
+        has_steps = _STEPS in files
+        signature = json.loads(files[_INNER_SIGNATURE]) if has_steps else description["signature"]
+        predictor = format_named(description["format"]).load(files, Signature.from_json(signature))
+        return cls(predictor, facts, unpickled(files[_STEPS]) if has_steps else ())

@@ -1,0 +1,141 @@
+"""Scores a model on labelled rows."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from tanada.errors import InvalidInput, did_you_mean, listed
+from tanada.models.encoding import as_text, decoded, gaps, kind_of
+from tanada.models.model import Model
+from tanada.models.signature import Array, Task
+from tanada.ops.labels import amounts, classes_and_codes, guessed_task, labelled_rows
+from tanada.ops.metrics import DEFAULT_METRICS, METRICS, Outcome
+from tanada.tables.dataset import Dataset
+from tanada.tables.schema import matches
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def evaluate(
+    model: Model,
+    rows: Dataset[Any],
+    metrics: list[str] | None = None,
+    label: str | None = None,
+    skip_unlabelled: bool = False,
+) -> dict[str, float]:
+    """Scores a model on labelled rows. `label` defaults to the model's own, and `metrics` to the usual for its task."""
+    model = Model(model)
+    task = task_for(metrics, model.signature.task)
+    if (label := label or model.signature.label) is None:
+        raise InvalidInput(f'evaluate: {model!r} does not know its label column. Name it with label="...".')
+    table, label = labelled_rows(rows, label, "evaluate", skip_unlabelled)
+    task = task or guessed_task(table[label])
+    if metrics is None:
+        usual = DEFAULT_METRICS[task]
+        metrics = [name for name in usual if model.has_probabilities or not METRICS[name].needs_probabilities]
+    # The model sees the label only if it was trained to read it.
+    is_input = bool(matches(label, model.signature.input_names, table.column_names))
+    inputs = Dataset(table if is_input else table.drop_columns(label))
+    trial = _Trial(model, inputs, table[label], label)
+    outcome = functools.cache(trial.classes if task == "classification" else lambda _: trial.amounts())
+    return {name: METRICS[name].compute(outcome(METRICS[name].needs_probabilities)) for name in metrics}
+
+
+def task_for(metrics: list[str] | None, task: Task | None) -> Task | None:
+    """The task that the metrics and the model's own task, if it is known, agree on."""
+    if isinstance(metrics, str) or (metrics is not None and not metrics):
+        raise InvalidInput(f"evaluate(metrics={metrics!r}) needs a list of names, or None for the usual ones.")
+    for name in metrics or ():
+        if name not in METRICS:
+            raise InvalidInput(
+                f'There is no metric "{name}".{did_you_mean(name, METRICS)} Choose from {listed(METRICS)}.'
+            )
+        task = task or METRICS[name].tasks[0]
+        if task not in METRICS[name].tasks:
+            fitting = [other for other, metric in METRICS.items() if task in metric.tasks]
+            raise InvalidInput(
+                f'The metric "{name}" is for {" or ".join(METRICS[name].tasks)}, but this is a {task}. '
+                f"Choose from {listed(fitting)}, or train with another task=."
+            )
+    return task
+
+
+class _Trial:
+    """Lines a model's answers up with the labels."""
+
+    def __init__(self, model: Model, inputs: Dataset[Any], labels: pa.ChunkedArray, label: str) -> None:
+        self.model, self.inputs, self.labels, self.label = model, inputs, decoded(labels), label
+
+    def amounts(self) -> Outcome:
+        answers = self._one_per_row(self.model.predict(self.inputs))
+        if kind_of(answers.type) not in ("float", "bool"):
+            raise InvalidInput(f"evaluate: a regression needs numbers, but {self.model!r} predicts {answers.type}.")
+        return Outcome(amounts(self.labels, self.label, "evaluate"), answers.to_numpy().astype(float))
+
+    def classes(self, as_probabilities: bool) -> Outcome:
+        import numpy as np
+
+        known = list(self.model.classes or ())
+        said, said_codes = ([], np.empty(0, int)) if as_probabilities else self._classified()
+        actual, actual_codes = self._actual(known or said)
+        everything = {*known, *actual, *said}
+        if everything <= {0, 1}:  # so that 1 is the positive class even when it never occurs
+            everything |= {0, 1}
+        places = {value: place for place, value in enumerate(sorted(everything))}
+        if as_probabilities:
+            given = self._probabilities(len(known or places))
+            answers = np.zeros((len(given), len(places)), given.dtype)  # a class that it never saw gets nothing
+            answers[:, [places[value] for value in known or places]] = given
+        else:
+            answers = np.array([places[value] for value in said])[said_codes]
+        return Outcome(np.array([places[value] for value in actual])[actual_codes], answers, len(places))
+
+    def _actual(self, expected: list[Any]) -> tuple[list[Any], Array]:
+        """The labels, spelled like the model's classes."""
+        import pyarrow as pa
+
+        wants_text = bool(expected) and isinstance(expected[0], str)
+        actual, codes = classes_and_codes(self.labels)
+        if not expected or wants_text == isinstance(actual[0], str):
+            return actual, codes
+        if wants_text and set(spelled := as_text(pa.chunked_array([actual])).to_pylist()) & set(expected):
+            return spelled, codes  # a file's reader took the text for numbers
+        raise InvalidInput(
+            f'evaluate: the label "{self.label}" holds {listed(actual, 5)}, but the model predicts '
+            f"{'text' if wants_text else 'numbers'}: {listed(expected, 5)}. Convert the column, or name another label."
+        )
+
+    def _classified(self) -> tuple[list[Any], Array]:
+        said, codes = classes_and_codes(self._one_per_row(self.model.classify(self.inputs)))
+        fractions = {value for value in said if isinstance(value, float) and not value.is_integer()}
+        if fractions - set(self.model.classes or self.labels.unique().to_pylist()):
+            raise InvalidInput(
+                f"evaluate: {self.model!r} predicts fractions such as {min(fractions):.3g}, not classes. Use a "
+                'regression metric such as "rmse", or give classes from predict and probabilities from predict_proba.'
+            )
+        return said, codes
+
+    def _probabilities(self, classes: int) -> Array:
+        import numpy as np
+
+        given = self.model.predict_proba(self.inputs)
+        if given.ndim != 2 or given.shape[1] != classes:
+            raise InvalidInput(
+                f"evaluate: predict_proba of {self.model!r} gave the shape {given.shape} for {classes} classes. "
+                "Give a column per class, and list the classes in that order in an attribute classes_."
+            )
+        if not ((given >= 0) & (given <= 1 + 1e-6)).all():
+            raise InvalidInput(f"evaluate: predict_proba of {self.model!r} gave values that are not from 0 to 1.")
+        return given if given.dtype == np.float32 else given.astype(float, copy=False)
+
+    def _one_per_row(self, answers: Array) -> pa.ChunkedArray:
+        import pyarrow as pa
+
+        if answers.size != len(self.labels):
+            raise InvalidInput(f"evaluate needs one prediction per row, but {self.model!r} gave {answers.shape}.")
+        column = pa.chunked_array([pa.array(answers.ravel(), from_pandas=True)])
+        if missing := gaps(column).sum():
+            raise InvalidInput(f"evaluate: {self.model!r} predicted NaN or None for {missing:,} rows. Mend the model.")
+        return column
