@@ -7,7 +7,7 @@ from typing import Any
 
 from tanada.errors import InvalidInput
 from tanada.models.container import Container
-from tanada.models.model import Model
+from tanada.models.model import Model, as_model
 from tanada.models.signature import Signature
 from tanada.values.channel import Channel, Mismatch, StoredChannel, ValueIO, already_stored
 from tanada.values.encoded import Encoded
@@ -29,14 +29,14 @@ class ModelChannel(StoredChannel):
         if not (isinstance(value, Model) or (io.lenient and (predicts or isinstance(value, str | os.PathLike)))):
             raise self.refuse(value, " Wrap it: td.Model(...)." if predicts else "")
         try:
-            model = value if isinstance(value, Model) else Model(value)
+            model = as_model(value)
             if stored := already_stored(model, io):
                 return stored
             container = model.packed()
         except InvalidInput as error:
             raise Mismatch(f"needs {self}: {error}") from None
         blob = io.put(container.write, ".model", model)
-        return {"$": "model", "blob": blob, "description": container.description, "summary": _summary(container)}
+        return {"$": "model", "blob": blob, "description": container.description, "summary": container.summary}
 
     def load(self, data: dict[str, Any], io: ValueIO) -> Any:
         model = Model.deferred(lambda: Container.read(io.path(data["blob"]), "The stored model"), data["description"])
@@ -44,11 +44,4 @@ class ModelChannel(StoredChannel):
         return model
 
     def refined(self, value: Any) -> Channel:
-        return ModelChannel(Model(value).signature)
-
-
-def _summary(container: Container) -> dict[str, Any]:
-    inputs, label, task, classes = Signature.from_json(container.description["signature"])
-    known = {"task": task, "label": label, "features": inputs and len(inputs), "classes": classes and len(classes)}
-    present = {name: value for name, value in known.items() if value is not None}
-    return {"algorithm": container.description["algorithm"], **present, **container.facts}
+        return ModelChannel(as_model(value).signature)

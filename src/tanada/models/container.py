@@ -8,6 +8,7 @@ import zipfile
 from typing import Any, BinaryIO, NamedTuple
 
 from tanada.errors import InvalidInput
+from tanada.models.signature import Signature
 
 VERSION = 1
 MAGIC = b"PK\x03\x04"
@@ -18,6 +19,13 @@ class Container(NamedTuple):
     description: dict[str, Any]  # format, algorithm, signature, packages
     facts: dict[str, Any]  # about the training, for people to read
     files: dict[str, bytes]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        inputs, label, task, classes = Signature.from_json(self.description["signature"])
+        known = {"task": task, "label": label, "features": len(inputs or ()), "classes": len(classes or ())}
+        present = {name: value for name, value in known.items() if value}
+        return {"algorithm": self.description["algorithm"], **present, **self.facts}
 
     def write(self, sink: BinaryIO) -> None:
         """Equal models give equal bytes, whatever the clock, the system or the sink."""

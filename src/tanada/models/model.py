@@ -16,7 +16,7 @@ from tanada.models.formats import predictor_for
 from tanada.models.pipeline import Pipeline
 from tanada.models.signature import Array, Signature
 
-__all__ = ["Model", "Signature"]
+__all__ = ["Model", "Signature", "as_model"]
 
 
 class Model:
@@ -36,7 +36,8 @@ class Model:
         if isinstance(model, str | os.PathLike):
             model = read_model_file(model)
         if isinstance(model, Container):
-            model = Model.deferred(lambda container=model: container, model.description)  # type: ignore[misc]
+            container = model
+            model = Model.deferred(lambda: container, container.description)
         if not isinstance(model, Model):
             pipeline = model if isinstance(model, Pipeline) else Pipeline(predictor_for(model), {})
         elif preprocess is None:
@@ -92,6 +93,11 @@ class Model:
         """Its format, algorithm, signature and package versions, as JSON data."""
         return self._description or self.packed().description
 
+    @property
+    def summary(self) -> dict[str, Any]:
+        """A few facts for people to read, such as the columns that training left out."""
+        return self.packed().summary
+
     def unwrap(self) -> Any:
         """The library's own object. A stored model never changes, so it gives a new copy each time."""
         return (Pipeline.unpacked(self._read()) if self._read else self._pipeline).predictor.unwrap()
@@ -112,8 +118,12 @@ class Model:
 
     def __repr__(self) -> str:
         inputs, label, task, _ = self.signature
-        parts = [self.algorithm, task, label and f'label "{label}"', inputs and f"{len(inputs)} features"]
+        parts = [self.algorithm, task, label and f'label "{label}"', f"{len(inputs)} features" if inputs else ""]
         return f"<Model{f' {self.version}' if self.version else ''}: {', '.join(filter(None, parts))}>"
+
+
+def as_model(model: Any) -> Model:
+    return model if isinstance(model, Model) else Model(model)
 
 
 def _from_bytes(content: bytes) -> Model:

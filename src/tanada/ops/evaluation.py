@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tanada.errors import InvalidInput, did_you_mean, listed
 from tanada.models.encoding import as_text, decoded, gaps, kind_of
-from tanada.models.model import Model
+from tanada.models.model import Model, as_model
 from tanada.models.signature import Array, Task
 from tanada.ops.labels import amounts, classes_and_codes, guessed_task, labelled_rows
 from tanada.ops.metrics import DEFAULT_METRICS, METRICS, Outcome
@@ -26,7 +26,7 @@ def evaluate(
     skip_unlabelled: bool = False,
 ) -> dict[str, float]:
     """Scores a model on labelled rows. `label` defaults to the model's own, and `metrics` to the usual for its task."""
-    model = Model(model)
+    model = as_model(model)
     task = task_for(metrics, model.signature.task)
     if (label := label or model.signature.label) is None:
         raise InvalidInput(f'evaluate: {model!r} does not know its label column. Name it with label="...".')

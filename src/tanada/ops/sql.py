@@ -98,7 +98,9 @@ def _from_database(query: str, url: sa.URL, params: dict[str, Any]) -> pa.Table:
     import sqlalchemy as sa
 
     query, params = with_parameters(query, params, marker=":")
-    bound = [sa.bindparam(name, value, expanding=isinstance(value, list | tuple)) for name, value in params.items()]
+    bound: list[Any] = [
+        sa.bindparam(name, value, expanding=isinstance(value, list | tuple)) for name, value in params.items()
+    ]
     backend = url.get_backend_name()
     try:
         engine = sa.create_engine(_read_only_sqlite(url) if backend == "sqlite" else url, poolclass=sa.NullPool)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any, Literal
 
+from tanada.errors import InvalidInput
 from tanada.models.formats.gbdt import Gbdt
 from tanada.models.formats.linear import LARGEST, Linear, numeric_terms
 from tanada.models.formats.tree import NODE_FIELDS, Tree, tree_inputs

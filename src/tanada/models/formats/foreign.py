@@ -23,19 +23,20 @@ def is_booster(model: Any) -> bool:
 class Foreign(Predictor):
     def __init__(self, model: Any) -> None:
         self.model, self.algorithm = model, type(model).__name__
-        self._booster = model if is_booster(model) else getattr(model, "booster_", None)
-        if is_booster(self._booster):
-            names = self._booster.feature_name()
-            self._width = len(names)
-            names = [] if names == [f"Column_{place}" for place in range(len(names))] else names
-        else:
-            self._booster, self._width = None, getattr(model, "n_features_in_", None)
-            names = getattr(model, "feature_names_in_", ())
+        self._booster: Any = next(filter(is_booster, (model, getattr(model, "booster_", None))), None)
+        names = self._booster.feature_name() if self._booster else list(getattr(model, "feature_names_in_", ()))
+        self._width: int = len(names) or getattr(model, "n_features_in_", 0)  # 0 if unknown
+        if self._booster and names == [f"Column_{place}" for place in range(self._width)]:
+            names = []
         inputs = tuple(Column(str(name), "any", optional=True) for name in names)
         self.signature = Signature(inputs or None, None, *self._task_and_classes())
 
     @abstractmethod
     def _task_and_classes(self) -> tuple[Task | None, tuple[Any, ...] | None]: ...
+
+    @property
+    def _has_categories(self) -> bool:
+        return bool(self._booster and self._booster.pandas_categorical)
 
     def unwrap(self) -> Any:
         return self.model
@@ -58,18 +59,20 @@ class Foreign(Predictor):
         import pandas as pd
 
         names = self.signature.input_names
-        if hasattr(rows, "toarray") or not (names or self._width):
+        if hasattr(rows, "toarray") or not self._width:
             return rows
-        matrix = as_matrix(rows, len(names) or self._width, names)
-        if self._booster and matrix.dtype != object:  # to LightGBM, an array's categories are already codes
-            return pd.DataFrame(matrix, columns=names) if names and not self._booster.pandas_categorical else matrix
+        matrix = as_matrix(rows, self._width, names)
+        if self._has_categories and not any(isinstance(value, str) for value in matrix.flat):
+            return matrix.astype(float)  # to LightGBM, the numbers in an array are already the categories' codes
+        if not names and matrix.dtype != object:
+            return matrix
         return self._frame(pd.DataFrame(matrix, columns=names or None).infer_objects())
 
     def _frame(self, frame: pd.DataFrame) -> Any:
         if names := self.signature.input_names:
             frame.columns = [self._spelling(str(name), names) for name in frame.columns]
             frame = frame[find_columns(names, list(frame.columns), "The model")].set_axis(names, axis=1)
-        elif self._width is None:
+        elif not self._width:
             return frame
         elif frame.shape[1] != self._width:
             raise InvalidInput(
@@ -78,7 +81,7 @@ class Foreign(Predictor):
             )
         for name in frame.columns[(frame.dtypes == "object") & frame.isna().all()]:
             frame[name] = float("nan")  # no library takes a column of None
-        if self._booster and self._booster.pandas_categorical:
+        if self._has_categories:
             return self._with_categories(frame)
         return frame if names else frame.to_numpy()
 
