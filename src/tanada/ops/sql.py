@@ -153,9 +153,7 @@ def _column(name: str, values: Sequence[Any]) -> pa.Array:
         spell = json.dumps if dict in kinds else str
         values = [None if value is None else spell(value) for value in values]
     try:
-        if not {str, bytes} <= kinds:  # Arrow would quietly turn the text into bytes
-            return pa.array(values)
+        return pa.array(values)
     except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, TypeError):
-        pass
-    held = listed(sorted(kind.__name__ for kind in kinds - {type(None)}))
-    raise InvalidInput(f'read_sql: column "{name}" holds {held}, which do not make one column. CAST it in the query.')
+        held = listed(sorted(kind.__name__ for kind in kinds - {type(None)}))
+        raise InvalidInput(f'read_sql: no one type fits column "{name}", of {held}. CAST it in the query.') from None

@@ -56,7 +56,7 @@ def train_gbdt(
     trees: int = 100,
     learning_rate: float = 0.1,
     max_leaves: int = 31,
-    l2: float = 1.0,
+    l2: float = 5.0,
     task: Literal["auto", "classification", "regression"] = "auto",
     seed: int = 0,
     skip_unlabelled: bool = False,
@@ -132,7 +132,7 @@ def train_logistic_regression(
 
 
 def _leaf_rows(examples: Examples) -> int:
-    return min(20, max(1, len(examples.target) // 40))
+    return min(20, max(1, len(examples.target) // 20))
 
 
 def _ranks(examples: Examples, place: int, levels: int) -> Array:
