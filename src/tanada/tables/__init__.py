@@ -1,0 +1,1 @@
+"""Tables: schemas, the immutable Dataset, and the readers and writers behind it."""
