@@ -39,10 +39,10 @@ def test_annotations_resolve(train):
 
 
 def test_a_tiny_table_gives_a_good_model(train):
-    parts = split(Dataset(IRIS), stratify="target")
-    scores = evaluate(train(parts.train, "target"), parts.evaluation)
-    assert scores["accuracy"] >= 0.9
-    assert scores["logloss"] < 0.35
+    splits = [split(Dataset(IRIS), stratify="target", seed=seed) for seed in range(10)]
+    scores = pd.DataFrame(evaluate(train(parts.train, "target"), parts.evaluation) for parts in splits).mean()
+    assert scores["accuracy"] > 0.9
+    assert scores["logloss"] < 0.3
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,11 @@ def _is_pandas(data: Any) -> bool:
     return is_table(data) and hasattr(data, "iloc")
 
 
+def as_dataset(data: Any) -> Dataset[Any]:
+    """The same object where possible, so that a file is read once."""
+    return data if isinstance(data, Dataset) else Dataset(data)
+
+
 def find_columns(names: Sequence[str], offered: Sequence[str], needed_by: str) -> list[str]:
     """The table's own spelling of each name. Every name that is not there is reported at once."""
     exact = set(offered)
@@ -51,7 +56,7 @@ def as_table(data: Any, names: Sequence[str]) -> pa.Table:
         return Dataset({name: _arrow_values(matrix[:, place]) for place, name in enumerate(names)}).to_arrow()
     if _is_pandas(data) and set(names) <= set(data.columns):
         data = data[list(names)]  # the other columns need not be fit for Arrow
-    table = Dataset(data).to_arrow()
+    table = as_dataset(data).to_arrow()
     return pa.table([table[name] for name in find_columns(names, table.column_names, "The model")], names=list(names))
 
 
@@ -61,7 +66,7 @@ def _arrow_values(values: Array) -> Any:
 
 def as_frame(data: Any) -> pd.DataFrame:
     """A table as a frame that the receiver may change."""
-    frame: pd.DataFrame = data.copy(deep=False) if _is_pandas(data) else Dataset(data).to_pandas()
+    frame: pd.DataFrame = data.copy(deep=False) if _is_pandas(data) else as_dataset(data).to_pandas()
     return frame
 
 

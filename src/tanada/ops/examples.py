@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 from tanada.errors import InvalidInput, did_you_mean, listed
 from tanada.models.encoding import Encoder, as_text, decoded, gaps, kind_of
 from tanada.models.formats.trained import Trained
-from tanada.models.inputs import find_columns
+from tanada.models.inputs import as_dataset, find_columns
 from tanada.models.model import Model
 from tanada.models.pipeline import Pipeline
 from tanada.models.signature import Array, Signature, Task
@@ -40,7 +40,7 @@ def examples_from(
 ) -> Examples:
     if task not in (tasks := ("auto", *get_args(Task))):
         raise InvalidInput(f"{operator}(task={task!r}) needs one of {listed(tasks)}.{did_you_mean(str(task), tasks)}")
-    rows = Dataset(rows)
+    rows = as_dataset(rows)
     table, label = labelled_rows(rows, label, operator, skip_unlabelled)
     if (guessed_task(table[label]) if task == "auto" else task) == "classification":
         classes, target = _classes(table[label], label, operator)

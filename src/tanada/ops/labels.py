@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tanada.errors import InvalidInput
 from tanada.models.encoding import decoded, gaps, kind_of
-from tanada.models.inputs import find_columns
+from tanada.models.inputs import as_dataset, find_columns
 from tanada.models.signature import Array, Task
 from tanada.tables.dataset import Dataset
 
@@ -18,7 +18,7 @@ MOST_GUESSED_CLASSES = 20
 
 def labelled_rows(rows: Dataset[Any], label: str, operator: str, skip_unlabelled: bool) -> tuple[pa.Table, str]:
     """The rows, all with a label, and the table's own name for the label column."""
-    table = Dataset(rows).to_arrow()
+    table = as_dataset(rows).to_arrow()
     if not len(table):
         raise InvalidInput(f"{operator} got a table with no rows. Check the step or the file that made it.")
     [label] = find_columns([label], table.column_names, f"{operator}(label=...)")

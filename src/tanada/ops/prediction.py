@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tanada.errors import InvalidInput
+from tanada.models.inputs import as_dataset
 from tanada.models.model import Model, as_model
 from tanada.models.signature import Array
 from tanada.tables.dataset import Dataset
@@ -22,7 +23,7 @@ def predict(
     """
     if not (isinstance(output_column, str) and output_column.strip()):
         raise InvalidInput(f"predict(output_column={output_column!r}) needs a name for the column.")
-    model, rows = as_model(model), Dataset(rows)
+    model, rows = as_model(model), as_dataset(rows)
     added = {}
     if probabilities:
         shares = model.predict_proba(rows)

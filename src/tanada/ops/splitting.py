@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.errors import InvalidInput
 from tanada.models.encoding import as_instants, decoded, gaps, kind_of
-from tanada.models.inputs import find_columns
+from tanada.models.inputs import as_dataset, find_columns
 from tanada.models.signature import Array
 from tanada.ops.arguments import require_whole
 from tanada.tables.dataset import Dataset
@@ -42,7 +42,7 @@ def split(
     ways = {way: name for way, name in {"stratify": stratify, "group": group, "time": time}.items() if name is not None}
     if len(ways) > 1:
         raise InvalidInput(f"split takes one of stratify, group and time, but got {' and '.join(ways)}. Choose one.")
-    table = Dataset(rows).to_arrow()
+    table = as_dataset(rows).to_arrow()
     if len(table) < 2:
         raise InvalidInput(f"split needs at least 2 rows, but got {len(table)}. Check the step or file that made them.")
     random = np.random.RandomState(seed)  # unlike Generator's, its stream is the same in every NumPy release
