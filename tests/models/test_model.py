@@ -25,6 +25,8 @@ AMOUNTS = 2 * ROWS.a - ROWS.b
 
 
 class Doubler:
+    classes_ = None
+
     def predict(self, rows):
         rows["a"] *= 2
         return rows["a"]

@@ -58,6 +58,8 @@ def test_a_tiny_table_gives_a_good_model(train):
         [-np.inf, 0.0] * 10 + [1.0, np.inf] * 10,
         [-1e308] * 20 + [1e308] * 20,
         [2**62] * 20 + [0] * 20,
+        [1_700_000_000 + second for second in range(40)],
+        [step * 1e-9 for step in range(40)],
         [decimal.Decimal(number) / 8 for number in range(40)],
         DAYS,
         [dt.datetime(2024, 1, 1, tzinfo=dt.UTC) + dt.timedelta(hours=hour) for hour in range(40)],
@@ -139,6 +141,7 @@ def test_unlabelled_rows_are_skipped_only_when_asked(train):
         ({"y": DAYS}, {}, "holds date32"),
         ({"x": [None] * 40}, {}, "no column to learn from"),
         ({"tags": [[1]] * 40}, {}, 'cannot learn from column "tags"'),
+        ({"band": pd.Series(pd.cut(range(40), 3))}, {}, 'cannot learn from column "band"'),
         ({"species": HALVES}, {"label": "speces"}, 'needs column "speces", but the table has "species"'),
         ({}, {"features": ["x", "Y"]}, "gives the answer away"),
         ({}, {"features": "x"}, "needs a list"),
@@ -166,6 +169,13 @@ def test_the_task_follows_the_label_unless_it_is_given(labels, task):
     rows = Dataset({"x": list(range(40)), "y": labels})
     assert train_decision_tree(rows, "Y").signature[1:3] == ("y", task)
     assert train_decision_tree(rows, "y", task="regression").classes is None
+
+
+@pytest.mark.parametrize("train", [train_decision_tree, train_gbdt])
+@pytest.mark.parametrize(("origin", "unit"), [(1e9, 1), (0, 1e-9)])
+def test_the_scale_of_the_label_does_not_matter(train, origin, unit):
+    rows = Dataset({"x": list(range(40)), "y": origin + unit * np.arange(40)})
+    assert evaluate(train(rows, "y"), rows)["r2"] > 0.98
 
 
 def test_logistic_regression_refuses_amounts():

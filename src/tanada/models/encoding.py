@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _WANTED = {"float": "numbers", "bool": "booleans", "datetime": "dates", "timedelta": "durations", "text": "text"}
+_WIDEST = {"int": "float", "decimal": "float", "date": "datetime"} | {kind: kind for kind in _WANTED}
 
 
 class Encoder(NamedTuple):
@@ -65,23 +66,23 @@ class Encoder(NamedTuple):
 
 def kind_of(arrow_type: pa.DataType) -> str | None:
     """The widest kind of column that a learner treats like this type; None if it cannot learn from it."""
-    from pyarrow import types
+    import pyarrow as pa
 
-    tests = {
-        "float": (types.is_integer, types.is_floating, types.is_decimal),
-        "bool": (types.is_boolean,),
-        "text": (types.is_string, types.is_large_string, types.is_string_view),
-        "datetime": (types.is_date, types.is_timestamp),
-        "timedelta": (types.is_duration, types.is_time),
-    }
-    return next((kind for kind, group in tests.items() if any(test(arrow_type) for test in group)), None)
+    from tanada.tables import arrays
+
+    return "timedelta" if pa.types.is_time(arrow_type) else _WIDEST.get(arrays.kind_of(arrow_type))
 
 
 def decoded(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """The values themselves, where a column holds codes into a dictionary."""
     import pyarrow as pa
 
-    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+    if not pa.types.is_dictionary(values.type):
+        return values
+    plain = values.type.value_type
+    if kind_of(plain):
+        return values.cast(pa.large_string() if kind_of(plain) == "text" else plain)
+    return pa.chunked_array([chunk.dictionary_decode() for chunk in values.chunks], plain)  # these cannot be cast
 
 
 def as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -53,15 +53,11 @@ def as_table(data: Any, names: Sequence[str]) -> pa.Table:
 
     if not is_table(data):
         matrix = as_matrix(data, len(names), names)
-        return Dataset({name: _arrow_values(matrix[:, place]) for place, name in enumerate(names)}).to_arrow()
+        return Dataset({name: matrix[:, place] for place, name in enumerate(names)}).to_arrow()
     if _is_pandas(data) and set(names) <= set(data.columns):
         data = data[list(names)]  # the other columns need not be fit for Arrow
     table = as_dataset(data).to_arrow()
     return pa.table([table[name] for name in find_columns(names, table.column_names, "The model")], names=list(names))
-
-
-def _arrow_values(values: Array) -> Any:
-    return [None if value != value else value for value in values] if values.dtype == object else values
 
 
 def as_frame(data: Any) -> pd.DataFrame:

@@ -30,7 +30,7 @@ def labelled_rows(rows: Dataset[Any], label: str, operator: str, skip_unlabelled
             f'{operator}: the label "{label}" is missing in {missing.sum():,} of {len(table):,} rows, first in row '
             f"{missing.argmax() + 1}. Fill them in, or leave those rows out with skip_unlabelled=True."
         )
-    if kind_of(decoded(table[label][:0]).type) not in ("float", "bool", "text"):
+    if kind_of(table[label].type) not in ("float", "bool", "text"):
         raise InvalidInput(f'{operator}: the label "{label}" holds {table[label].type}. Convert it to text or numbers.')
     return table.filter(~missing) if missing.any() else table, label
 
@@ -39,7 +39,7 @@ def guessed_task(labels: pa.ChunkedArray) -> Task:
     """Text, booleans, two whole numbers, or a few that repeat, are classes. Other numbers are amounts."""
     if kind_of(labels.type) != "float":
         return "classification"
-    distinct = labels.unique()
+    distinct = decoded(labels).unique()
     few = len(distinct) <= max(2, min(MOST_GUESSED_CLASSES, len(labels) / 2))
     are_classes = few and all(float(value).is_integer() for value in distinct.to_pylist())
     return "classification" if are_classes else "regression"

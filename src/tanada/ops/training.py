@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tanada.errors import InvalidInput
 from tanada.models.formats.gbdt import Gbdt
 from tanada.models.formats.linear import LARGEST, Linear, numeric_terms
-from tanada.models.formats.tree import NODE_FIELDS, Tree, tree_inputs
+from tanada.models.formats.tree import FLOAT32_LIMIT, NODE_FIELDS, Tree, tree_inputs
 from tanada.models.model import Model
 from tanada.models.signature import Array
 from tanada.ops.arguments import require_positive, require_whole
@@ -38,12 +38,14 @@ def train_decision_tree(
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
     arrays = {f"ranks_{place}": _ranks(examples, place, levels) for place, levels in examples.encoder.levels.items()}
+    arrays["scales"] = np.array([_origin_and_unit(column) for column in examples.matrix.T])
+    origin, unit = _origin_and_unit(examples.target)
     learner = DecisionTreeClassifier if examples.signature.classes else DecisionTreeRegressor
     estimator = learner(max_depth=max_depth, min_samples_leaf=min_leaf_rows or _leaf_rows(examples), random_state=seed)
-    tree = estimator.fit(tree_inputs(examples.matrix, arrays), examples.target).tree_
+    tree = estimator.fit(tree_inputs(examples.matrix, arrays), (examples.target - origin) / unit).tree_
     nodes = tree.__getstate__()["nodes"]
     arrays |= {ours: nodes[theirs].copy() for ours, theirs in NODE_FIELDS.items()}
-    arrays |= {"value": tree.value[:, 0, :].copy(), "depth": np.array([tree.max_depth])}
+    arrays |= {"value": tree.value[:, 0, :] * unit + origin, "depth": np.array([tree.max_depth])}
     return examples.model(Tree, arrays, depth=int(tree.max_depth), leaves=int(tree.n_leaves))
 
 
@@ -91,8 +93,14 @@ def train_gbdt(
         "force_col_wise": True,  # or LightGBM would choose a layout by timing both
         "verbosity": -1,
     }
-    data = lightgbm.Dataset(examples.matrix, examples.target, categorical_feature=list(examples.encoder.levels))
+    origin, _ = _origin_and_unit(examples.target)
+    data = lightgbm.Dataset(
+        examples.matrix, examples.target - origin, categorical_feature=list(examples.encoder.levels)
+    )
     booster = lightgbm.train(parameters, data, num_boost_round=trees, keep_training_booster=True)
+    if origin:  # the first tree's leaves take it back, so that the Booster is right by itself
+        for leaf in range(booster.dump_model(num_iteration=1)["tree_info"][0]["num_leaves"]):
+            booster.set_leaf_output(0, leaf, booster.get_leaf_output(0, leaf) + origin)
     text = np.frombuffer(booster.model_to_string().encode(), np.uint8)
     return examples.model(Gbdt, {"booster": text}, trees=booster.num_trees())
 
@@ -133,6 +141,14 @@ def train_logistic_regression(
 
 def _leaf_rows(examples: Examples) -> int:
     return min(20, max(1, len(examples.target) // 20))
+
+
+def _origin_and_unit(values: Array) -> tuple[float, float]:
+    """0 and 1, unless the values are too far from zero for float32, or too close together for scikit-learn."""
+    if values.dtype.kind != "f" or not len(usable := values[abs(values) < FLOAT32_LIMIT]):
+        return 0, 1
+    mean, spread = float(usable.mean()), float(usable.std())
+    return mean if abs(mean) > 1000 * spread else 0, spread if 0 < spread < 1e-3 else 1
 
 
 def _ranks(examples: Examples, place: int, levels: int) -> Array:

@@ -43,7 +43,8 @@ class Pickled(Foreign):
     def _task_and_classes(self) -> tuple[Task | None, tuple[Any, ...] | None]:
         import numpy as np
 
-        found = getattr(self.model, "classes_", ())
+        found = getattr(self.model, "classes_", None)
+        found = () if found is None else found
         classes = tuple(item.item() if isinstance(item, np.generic) else item for item in found)
         if classes and all(isinstance(item, str | int | float) for item in classes):
             return "classification", classes

@@ -21,7 +21,7 @@ class Trained(Predictor):
 
     @abstractmethod
     def outputs(self, matrix: Array) -> Array:
-        """For encoded rows, which it may change: a probability per class, or one number each in a regression."""
+        """For encoded rows: a probability per class, or one number each in a regression."""
 
     def predict(self, rows: Any) -> Array:
         outputs, classes = self.predict_proba(rows), self.signature.classes

@@ -17,17 +17,19 @@ NODE_FIELDS = {
     "impurity": "impurity",
     "rows": "n_node_samples",
 }
-_LARGEST = 1e30  # scikit-learn refuses infinities, and sums in float32
+FLOAT32_LIMIT = 1e30  # scikit-learn refuses infinities, and sums in float32
 
 
 def tree_inputs(matrix: Array, arrays: dict[str, Array]) -> Array:
     """Encoded rows as the tree compares them: in float32, with each category at its rank."""
     import numpy as np
 
-    inputs: Array = np.clip(matrix, -_LARGEST, _LARGEST, out=np.empty_like(matrix, np.float32), casting="same_kind")
-    for place in range(matrix.shape[1]):
+    inputs: Array = np.empty_like(matrix, np.float32)
+    for place, (origin, unit) in enumerate(arrays["scales"]):
         if (ranks := arrays.get(f"ranks_{place}")) is not None:
             inputs[:, place] = ranks[matrix[:, place].astype(np.intp)]
+        else:
+            inputs[:, place] = (matrix[:, place] - origin).clip(-FLOAT32_LIMIT * unit, FLOAT32_LIMIT * unit) / unit
     return inputs
 
 
