@@ -51,15 +51,15 @@ class Runs:
         row = {"id": run.id, "kind": run.kind, "status": str(run.status), "parent_id": run.parent_id, "created": now}
         self._artifacts.sync(key for key in uses.keys if run_id_of(key) == run.id)
         with self._database.write() as connection:
-            if connection.scalar(select(runs.c.number).where(runs.c.id == run.id)):
+            numbered = select(runs.c.number).where(runs.c.id == run.id)
+            if connection.scalar(numbered):
                 raise InvalidInput(f'A run with the id "{run.id}" exists already.')
             if run.parent_id is not None:
                 row["parent_id"] = _find(connection, run.parent_id).id
             require_blobs(self._artifacts, uses.keys)
             started = now if run.status == Status.Running else None
-            number = connection.execute(runs.insert(), {**row, **texts, "started": started}).inserted_primary_key_rows[
-                0
-            ][0]
+            connection.execute(runs.insert(), {**row, **texts, "started": started})
+            number = connection.execute(numbered).scalar_one()
             known = facts.as_facts(number, "params", run.params) + facts.as_facts(number, "tags", run.tags)
             facts.set_facts(connection, known)
             insert_rows(connection, schema.run_texts, [(number, facts.searched_text(texts.values(), known))])

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from tanada.store.database import storable
 from tanada.store.documents import read_value
@@ -45,7 +46,7 @@ def step_row(run: int, step: StepRecord, uses: Uses) -> tuple[Any, ...]:
     )
 
 
-def read_step(connection: Connection, row: Row[Any]) -> StepRecord:
+def read_step(connection: Connection, row: Sequence[Any]) -> StepRecord:
     """The record in a row that starts with the columns of `schema.steps`."""
     name, operator, status, attempt, started, finished, cache, cache_reason, cache_key, resume_key = row[2:12]
     reused_run_id, reused_step, peak_memory, needs, basis, output, logged, error = row[12:20]

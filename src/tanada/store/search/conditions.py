@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import ColumnElement, Select, and_, exists, false, func, not_, or_, select, true
+from sqlalchemy import ColumnElement, Select, and_, exists, false, not_, or_, select, true
 
 from tanada.store.facts import as_number, exact, fact_key, fold
 from tanada.store.schema import facts, run_texts, runs
@@ -57,18 +57,25 @@ class Source:
 
     def matches(self, node: Compare) -> Condition:
         if node.operator == "present":
-            return self.number.is_not(None) if self.exact is None else self.exact != exact(None)
+            return self._present()
         if node.operator == "in":
             return self._among(node.values)
         value = node.values[0]
         if node.operator == "like":
-            return self.text.ilike(value, escape="\\")
+            return self.text.is_not(None) & self.text.ilike(value, escape="\\")  # lets the sparse index serve
         if node.operator == "contains":
-            return self.text.icontains(value, autoescape=True)
+            return self.text.is_not(None) & self.text.icontains(value, autoescape=True)
         if isinstance(value, str):
             return _ORDERINGS[node.operator](self.text, value)
         number = as_number(value)
         return false() if number is None else _ORDERINGS[node.operator](self.number, number)
+
+    def _present(self) -> Condition:
+        if self.exact is None:
+            return self.number.is_not(None)
+        if self.field.group != "params":
+            return true()  # only a param can be None
+        return self.number.is_not(None) | (self.exact != exact(None))  # the first is in the index, the second is not
 
     def _among(self, values: Sequence[Value]) -> Condition:
         texts, numbers, spelled = [], [], []
@@ -104,10 +111,11 @@ def _has_text(text: str) -> Condition:
 
 
 class Driver(NamedTuple):
-    """Queries that together list exactly the runs that match all of `covers`, or if that is empty, at least those."""
+    """Queries that together list the runs that match all of `nodes`, and unless `is_exact` some more."""
 
+    nodes: list[Node]
     queries: list[Select[Any]]
-    covers: list[Node]
+    is_exact: bool = True
 
 
 def drivers(required: Sequence[Node]) -> list[Driver]:
@@ -117,22 +125,13 @@ def drivers(required: Sequence[Node]) -> list[Driver]:
         if isinstance(node, Compare):
             by_field.setdefault(node.field, []).append(node)
         elif isinstance(node, Words):
-            indexed = runs_with_text(fold(node.text))
-            found.append(
-                Driver([select(run_texts.c.run).where(_has_text(node.text)) if indexed is None else indexed], [node])
-            )
+            indexed, scanned = runs_with_text(fold(node.text)), select(run_texts.c.run).where(_has_text(node.text))
+            found.append(Driver([node], [scanned if indexed is None else indexed]))
         elif isinstance(node, Or):
             branches = [drivers(conjuncts(part)) for part in node.parts]
             if all(branches):
-                found.append(Driver([query for branch in branches for query in branch[0].queries], []))
+                found.append(Driver([node], [query for first, *_ in branches for query in first.queries], False))
     for field, nodes in by_field.items():
         source = Source(field, "listed")
-        found.append(Driver([select(source.run).where(*source.scope, *map(source.matches, nodes))], list(nodes)))
+        found.append(Driver(list(nodes), [select(source.run).where(*source.scope, *map(source.matches, nodes))]))
     return found
-
-
-def size_up_to(driver: Driver, cap: int) -> Expression:
-    counts = [
-        select(func.count()).select_from(query.limit(cap).subquery()).scalar_subquery() for query in driver.queries
-    ]
-    return sum(counts[1:], counts[0])  # type: ignore[arg-type]

@@ -37,7 +37,8 @@ class Term(NamedTuple):
 
 
 def beyond(expression: Expression, value: Any, descending: bool) -> Condition:
-    return expression < value if descending else expression > value
+    condition: Condition = expression < value if descending else expression > value
+    return condition
 
 
 def directed(expression: Expression, descending: bool) -> Expression:
