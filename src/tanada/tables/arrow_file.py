@@ -29,7 +29,7 @@ class ArrowFile:
         self.path = path
         self.bytes = mapped(path)
         try:
-            self.table = pa.ipc.open_file(self.bytes).read_all()
+            self.table = read_arrow(self.bytes)
         except (pa.ArrowInvalid, OSError) as error:
             raise StoreError(f"The stored table {path} is damaged: {error}. Run the step that made it again.") from None
 
@@ -48,6 +48,16 @@ class ArrowFile:
         chunk = values.chunk(0)
         offset = int(chunk.buffers()[1].address + chunk.offset * values.type.byte_width - self.bytes.address)
         return offset if 0 <= offset < self.bytes.size else None
+
+
+def read_arrow(content: pa.Buffer | bytes) -> pa.Table:
+    fields = pa.ipc.open_file(content).schema
+    if any((field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.") for field in fields):
+        # Arrow knows periods and intervals only once pandas has handed it one.
+        import pandas as pd
+
+        pa.array(pd.arrays.IntervalArray.from_breaks([0, 1]))
+    return pa.ipc.open_file(content).read_all()
 
 
 def write_arrow(table: pa.Table, sink: BinaryIO) -> None:

@@ -28,6 +28,8 @@ _LOOKS = {
     "number": re.compile(r"(?i)\W?(inf(inity)?|[\W\d]*\d\W*(e\W?\d+)?)$"),
     "datetime": re.compile(r"\d{4}\D\d\d?\D\d|\w+\W+\w+\W+\d{4}"),
 }
+_IP_ADDRESS = re.compile(r"[12]?\d?\d(\.[12]?\d?\d){3}")
+_WITH_UNIT = re.compile(r"-?[$€£¥￥]\s?-?\d[\d., ]*|-?\d[\d.,]*(\s?[%％€円]|\s[a-z°][a-zA-Z]?)")
 _DECIMAL_QUESTION = 'could have a decimal mark or a thousands separator. Pass decimal="." or decimal="," to Dataset'
 _ORDER_QUESTION = "could have the day or the month first. Pass day_first=True or day_first=False to Dataset"
 
@@ -101,11 +103,16 @@ def inferred(cells: pa.ChunkedArray, style: Style) -> pa.ChunkedArray | None:
     """The column as booleans, numbers or times, or None if it is text."""
     probe = style.probe(cells)
     start = probe.to_pylist()
+    if all(map(_IP_ADDRESS.fullmatch, start)):  # 192.168.100.200 could pass for a number with thousands points
+        return None
     for kind, look in _LOOKS.items():
         if 2 * sum(bool(look.match(cell)) for cell in start) > len(start):
             if (values := _read_fully(cells, probe, kind, style, declared=False)) is not None:
                 return values
             _check_strays(cells, probe, kind, style)
+    if all(map(_WITH_UNIT.fullmatch, start)):
+        row = rows_where(has_value(cells, style))[0].as_py()
+        raise Unclear(row, "has a unit. Move it to the header if the column is meant as numbers")
     return None
 
 

@@ -144,12 +144,12 @@ _CONVERSIONS: dict[tuple[str, str], Callable[[pa.Array], pa.Array]] = {
         (have, kind): partial(_exactly, kind)
         for have, kind in [
             ("float", "int"),
-            ("decimal", "int"),
             ("int", "bool"),
             ("float", "bool"),
             ("datetime", "date"),
         ]
     },
+    ("decimal", "int"): lambda values: cast_or_gaps(only(values, pc.equal(pc.trunc(values), values)), pa.int64()),
     # Through text, because Arrow's direct cast turns 0.3 into 0.30000000000000004.
     ("decimal", "float"): lambda values: values.cast(pa.string()).cast(pa.float64()),
 }

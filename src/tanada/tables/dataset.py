@@ -216,6 +216,6 @@ class Dataset(Generic[S]):
 
 
 def _unpickled(arrow: bytes, source: dict[str, Any] | None) -> Dataset[Any]:
-    import pyarrow as pa
+    from tanada.tables.arrow_file import read_arrow
 
-    return Dataset._with(_table=pa.ipc.open_file(pa.py_buffer(arrow)).read_all(), source=source)
+    return Dataset._with(_table=read_arrow(arrow), source=source)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import collections
 import contextlib
 import csv
 import functools
@@ -54,7 +53,7 @@ class DelimitedFile:
         return self._lines[row] if row < len(self._lines) else None
 
     def _arrow_batches(self) -> Iterator[pa.RecordBatch]:
-        layout, has_line_breaks = self.layout, False
+        layout, line_breaks = self.layout, 0
         reading = pyarrow.csv.ReadOptions(
             column_names=self._schema.names,
             skip_rows=layout.skipped_lines,
@@ -72,11 +71,14 @@ class DelimitedFile:
         )
         for batch in pyarrow.csv.open_csv(self.file.bytes(), reading, parsing, converting):
             contents = (bytes(cells.buffers()[2] or b"") for cells in batch.columns)
-            has_line_breaks = has_line_breaks or any(b"\n" in content or b"\r" in content for content in contents)
+            line_breaks += sum(content.count(end) for content in contents for end in (b"\r", b"\n") if end in content)
             yield _without_empty_rows(batch)
-        if has_line_breaks:
-            # Arrow lets a quote that is never closed swallow the rows after it.
-            collections.deque(self._rows(), maxlen=0)
+        # Arrow lets a quote that is never closed swallow the rows after it, and it loses the LF of a quoted CRLF that
+        # falls between two blocks. Python's reader does neither.
+        if line_breaks:
+            rows = ("".join(cells) for _, cells in self._rows())
+            if line_breaks != sum(row.count("\r") + row.count("\n") for row in rows):
+                raise pa.ArrowInvalid("The readers disagree about line breaks.")
 
     def _python_batches(self) -> Iterator[pa.RecordBatch]:
         rows = (cells for _, cells in self._rows())
@@ -143,7 +145,7 @@ class DelimitedFile:
             return
         last = (cells[-1].as_py() for cells in self.cells.columns)
         first = next(filter(None, last), "").strip()
-        if _TOTAL.fullmatch(first) and not self.verbatim & set(self.cells.column_names[:1]):
+        if _TOTAL.fullmatch(first):
             warn(
                 f'{self.file.label}: the last row, "{first}", looks like a row of totals. '
                 "It is kept; remove it from the file if it is not data."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import io
 import json
 import warnings
 from typing import Any
@@ -12,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tanada.errors import InvalidInput
-from tanada.tables.arrays import EXACT_IN_FLOAT
+from tanada.tables.arrays import EXACT_IN_FLOAT, texts
 from tanada.tables.arrow_file import ArrowFile
 from tanada.tables.objects import CONVERSION_ERRORS, column_of, table_of_columns
 
-_FREQUENCY = b"tanada.index_frequency"
+_EXTRAS = "tanada"
 
 
 def from_series(name: str, series: pd.Series[Any]) -> pa.ChunkedArray:
@@ -46,7 +48,7 @@ def from_frame_exactly(frame: pd.DataFrame) -> pa.Table:
     is_named = any(name is not None for name in frame.index.names)
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about the labels, checked below
-            table = pa.Table.from_pandas(snapshot, preserve_index=is_named or None)
+            table = pa.Table.from_pandas(snapshot, preserve_index=is_named or frame.columns.empty or None)
         if any(not isinstance(label, str) for label in frame.columns):
             _check_labels(frame, table)
     except CONVERSION_ERRORS as error:
@@ -54,11 +56,28 @@ def from_frame_exactly(frame: pd.DataFrame) -> pa.Table:
             f"This DataFrame cannot be stored as a table: {'; '.join(map(str, error.args))}. Give each column its own "
             "name and values of one type, or declare the frame as td.Pickled[pd.DataFrame]."
         ) from None
-    metadata = dict(table.schema.metadata)
-    if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and frame.index.freqstr:
-        metadata[_FREQUENCY] = frame.index.freqstr.encode()
+    metadata = json.dumps({**table.schema.pandas_metadata, _EXTRAS: _extras(frame, table)})
     columns = [_pinned(values, snapshot) for values in table.columns]
-    return pa.Table.from_arrays(columns, schema=table.schema.with_metadata(metadata))
+    return pa.Table.from_arrays(columns, table.column_names, metadata={"pandas": metadata})
+
+
+def _extras(frame: pd.DataFrame, table: pa.Table) -> dict[str, Any]:
+    """What Arrow's own record of a frame leaves out."""
+    extras: dict[str, Any] = {"bins": {}}
+    if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and frame.index.freqstr:
+        extras["frequency"] = frame.index.freqstr
+    for field, values in zip(table.schema, table.columns, strict=True):
+        if _is_binned(field.type):
+            bins, sink = pa.table({"bins": values.chunk(0).dictionary}), io.BytesIO()
+            with pa.ipc.new_stream(sink, bins.schema) as writer:
+                writer.write_table(bins)
+            extras["bins"][field.name] = base64.b64encode(sink.getvalue()).decode()
+    return extras
+
+
+def _is_binned(arrow_type: pa.DataType) -> bool:
+    """Categories that are intervals or periods, as from `pd.cut`. Arrow cannot read them back, so they become text."""
+    return pa.types.is_dictionary(arrow_type) and isinstance(arrow_type.value_type, pa.ExtensionType)
 
 
 def _check_labels(frame: pd.DataFrame, table: pa.Table) -> None:
@@ -71,7 +90,8 @@ def _pinned(values: pa.ChunkedArray, snapshot: object) -> pa.ChunkedArray:
 
     def pin(chunk: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(chunk.type):
-            return pa.DictionaryArray.from_arrays(pin(chunk.indices), chunk.dictionary, ordered=chunk.type.ordered)
+            labels = texts(map(str, chunk.dictionary.to_pandas())) if _is_binned(chunk.type) else chunk.dictionary
+            return pa.DictionaryArray.from_arrays(pin(chunk.indices), labels, ordered=chunk.type.ordered)
         if isinstance(chunk, pa.ExtensionArray):
             return chunk.take(pa.arange(0, len(chunk)))
         if not (len(chunk) and pa.types.is_primitive(chunk.type)) or pa.types.is_null(chunk.type):
@@ -80,15 +100,14 @@ def _pinned(values: pa.ChunkedArray, snapshot: object) -> pa.ChunkedArray:
         held = pa.foreign_buffer(data.address, data.size, base=(data, snapshot))
         return pa.Array.from_buffers(chunk.type, len(chunk), [present, held], chunk.null_count, chunk.offset)
 
-    return pa.chunked_array([pin(chunk) for chunk in values.chunks], values.type)
+    return pa.chunked_array([pin(chunk) for chunk in values.chunks]) if values.num_chunks else values
 
 
 def to_frame(table: pa.Table, file: ArrowFile | None) -> pd.DataFrame:
     """A frame that its receiver may change. Plain numbers that lie in `file` are not copied."""
     shared = table.to_pandas(split_blocks=True)
-    metadata = table.schema.metadata or {}
-    recorded = json.loads(metadata.get(b"pandas", "{}")).get("columns", [])
-    dtypes = {column["field_name"]: column["numpy_type"] for column in recorded}
+    metadata = table.schema.pandas_metadata or {}
+    dtypes = {column["field_name"]: column["numpy_type"] for column in metadata.get("columns", [])}
     private = file.private_mapping() if file else None
     columns = {}
     # An index is stored after the columns, so positions agree.
@@ -109,9 +128,23 @@ def to_frame(table: pa.Table, file: ArrowFile | None) -> pd.DataFrame:
     # Without a mapping, copying joins the columns into blocks, which keeps wide frames quick.
     frame = pd.DataFrame(columns, index=pd.RangeIndex(len(shared)), copy=private is None)
     frame.index, frame.columns, frame.attrs = shared.index, shared.columns, shared.attrs
-    if _FREQUENCY in metadata:
-        frame.index = type(frame.index)(frame.index, freq=metadata[_FREQUENCY].decode())  # type: ignore[call-overload]
+    _restore_extras(frame, metadata.get(_EXTRAS, {}), table.column_names)
     return frame
+
+
+def _restore_extras(frame: pd.DataFrame, extras: dict[str, Any], fields: list[str]) -> None:
+    if "frequency" in extras:
+        frame.index = type(frame.index)(frame.index, freq=extras["frequency"])  # type: ignore[call-overload]
+    for field, encoded in extras.get("bins", {}).items():
+        bins = pd.Index(pa.ipc.open_stream(base64.b64decode(encoded)).read_pandas()["bins"]).rename(None)
+        position = fields.index(field)
+        level = position - frame.shape[1]
+        if level < 0:
+            frame.isetitem(position, frame.iloc[:, position].cat.rename_categories(bins).array)
+        else:
+            levels: list[Any] = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
+            levels[level] = levels[level].rename_categories(bins)
+            frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0]
 
 
 def _needs_nullable(values: pa.ChunkedArray) -> bool:

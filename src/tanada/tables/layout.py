@@ -22,6 +22,7 @@ _MOST_TITLE_ROWS = 50
 _DELIMITERS = "\t;|,"
 _LINE_END = re.compile(r"\r\n?|\n")
 _VALUE = re.compile(r"(?i)[-+−]?[.,]?\d[-+\d.,:/ TZe]*|true|false")
+_PLAIN_NAME = re.compile(r'[^\W\d][^",;|\t\r\n]*')
 _YEAR = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}")
 
 
@@ -72,7 +73,7 @@ def layout_of(file: LocalFile, format: str, options: Options) -> Layout:
     if not has_quoting:
         rows = _sample_rows(sample, delimiter, start, is_whole, has_quoting=False)
     if options.names and not options.header_line:
-        header, body = _Row(start, start, list(options.names), [True], False, False), rows
+        header, body = _Row(start, start, list(options.names), [True] * len(options.names), False, False), rows
     elif not rows:
         where = f"has nothing from line {start + 1} on" if options.header_line else "is empty"
         raise InvalidInput(f"{file.label} {where}. It needs a header line with the column names.")
@@ -84,7 +85,7 @@ def layout_of(file: LocalFile, format: str, options: Options) -> Layout:
         delimiter,
         header.last_line,
         _names(header, options, file.label),
-        frozenset() if all(header.quoted) else _verbatim(body, len(header.cells), delimiter),
+        frozenset() if quotes_everything else _verbatim(header, body, delimiter),
         has_quoting,
         quotes_everything,
         is_regular=not any(row.misquoted or row.spaced for row in body),
@@ -119,15 +120,15 @@ def _rows(sample: str, delimiter: str, line: int, has_quoting: bool) -> Iterator
 
 
 def _width(rows: list[_Row]) -> int:
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts, key=lambda width: (counts[width], width), default=0)
+    """The usual number of cells in a row. Rows of one cell may be titles, so they do not count."""
+    counts = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return max(counts, key=lambda width: (counts[width], width), default=1)
 
 
 def _score(rows: list[_Row], is_usual: bool) -> tuple[float, bool, bool]:
     """How well a delimiter fits: the share of rows that it cuts into the same number of cells."""
-    split = [row for row in rows if len(row.cells) > 1]
-    width = _width(split)
-    even = [row for row in split if len(row.cells) == width and not row.misquoted]
+    width = _width(rows)
+    even = [row for row in rows if len(row.cells) == width > 1 and not row.misquoted]
     # Outside its own format, a sign that cuts up the values but no header is part of a value.
     if not even or not (is_usual or even[0] is rows[0] or _is_header(even[0])):
         return 0, False, is_usual
@@ -146,23 +147,31 @@ def _value_columns(body: list[_Row], width: int) -> list[int]:
     return [at for at, cells in enumerate(columns) if 2 * sum(bool(_VALUE.fullmatch(c)) for c in cells) > len(cells)]
 
 
+def _heads(row: _Row, below: list[_Row]) -> bool:
+    """Whether the row has a word above a column of values."""
+    return any(row.cells[at] and not _VALUE.fullmatch(row.cells[at]) for at in _value_columns(below, len(row.cells)))
+
+
 def _header_position(rows: list[_Row], label: str) -> int:
     """The first row, unless a later one is plainly the header and those above it are a title or notes."""
     for position, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         above, below = rows[:position], rows[position + 1 : position + 1 + _MOST_TITLE_ROWS]
-        used = {at for other in below if len(other.cells) == _width(below) for at in other.filled}
+        width = _width(below)
+        used = {at for other in below if len(other.cells) == width for at in other.filled}
         # The first column may be an index without a name.
         if not (_is_header(row) and used - {0} <= row.filled):
             continue
         if not above:
+            # A title can be as wide as its table.
+            if below and below[0].line > row.last_line + 1 and _is_header(below[0]) and _heads(below[0], below[1:]):
+                continue
             return 0
-        has_values = any(not _VALUE.fullmatch(row.cell(at)) for at in _value_columns(below, len(row.cells)))
         is_apart = row.line > above[-1].last_line + 1
         is_narrower = all(len(other.filled) < len(row.filled) for other in above)
         are_titles = all(len(other.filled) == 1 for other in above)
         # "name" above "Lee, Ann" is a header, not a title above two columns.
         is_table = len(row.filled) > 2 or len(above[0].cells) > 1
-        if below and (has_values + is_apart + is_narrower >= 2 or (are_titles and is_table)):
+        if below and (_heads(row, below) + is_apart + is_narrower >= 2 or (are_titles and is_table)):
             if not are_titles:
                 warn(
                     f"{label}: line {row.line} is taken as the header, and the lines above it as notes. "
@@ -200,11 +209,20 @@ def _names(header: _Row, options: Options, label: str) -> list[str]:
     return names
 
 
-def _verbatim(body: list[_Row], width: int, delimiter: str) -> frozenset[int]:
-    """The columns that are quoted throughout, and not just because their cells hold the delimiter."""
-    filled = ([row for row in body if row.cell(at)] for at in range(width))
+def is_plain_name(name: str) -> bool:
+    """Whether a column name needs no quotes: it holds no delimiter, and cannot be taken for a value."""
+    return bool(_PLAIN_NAME.fullmatch(name)) and not _VALUE.fullmatch(name) and name not in GAPS
+
+
+def _verbatim(header: _Row, body: list[_Row], delimiter: str) -> frozenset[int]:
+    """The columns that are quoted throughout, and not just where they must be."""
+    by_choice = [quoted and is_plain_name(name) for name, quoted in zip(header.cells, header.quoted, strict=True)]
+    if all(header.quoted) and any(by_choice):  # a program that quotes whatever is not a number, dates included
+        return frozenset()
+    filled = ([row for row in body if row.cell(at)] for at in range(len(header.cells)))
     return frozenset(
         at
         for at, rows in enumerate(filled)
-        if all(row.quoted[at] for row in rows) and any(delimiter not in row.cells[at] for row in rows)
+        if all(row.quoted[at] for row in rows)
+        and (by_choice[at] or any(delimiter not in row.cells[at] for row in rows))
     )

@@ -17,8 +17,6 @@ from tanada.errors import InvalidInput, listed
 CONVERSION_ERRORS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
-# Few of Arrow's functions take the view types.
-_INSTEAD_OF_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def table_of(source: Any) -> pa.Table:
@@ -120,8 +118,12 @@ def plain(table: pa.Table) -> pa.Table:
     if twice := repeated(table.column_names):
         raise InvalidInput(f"The table has more than one column named {listed(twice)}. Rename or drop the others.")
     for position, field in enumerate(table.schema):
-        if field.type in _INSTEAD_OF_VIEW:
-            table = table.set_column(position, field.name, table.column(position).cast(_INSTEAD_OF_VIEW[field.type]))
+        usual = _without_views(field.type)
+        # A gap among the categories themselves is more than pandas and Parquet can take.
+        if pa.types.is_dictionary(usual) and any(chunk.dictionary.null_count for chunk in table[position].chunks):
+            usual = usual.value_type
+        if usual != field.type:
+            table = table.set_column(position, field.name, table[position].cast(usual))
     metadata = dict(table.schema.metadata or {})
     if b"pandas" not in metadata:
         return table
@@ -133,6 +135,19 @@ def plain(table: pa.Table) -> pa.Table:
             values = pa.arange(index["start"], index["stop"], index["step"])
             table = table.add_column(0, str(index["name"]), values) if len(values) == len(table) else table
     return table.replace_schema_metadata(metadata or None)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Few of Arrow's functions take the view types, which Polars hands out."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
 
 def index_names(table: pa.Table) -> list[str]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tanada.errors import TanadaError
 
-MEMORY_BYTES = 128 * 2**20
+MEMORY_BYTES = 256 * 2**20
 
 
 def mapped(path: str) -> pa.Buffer:

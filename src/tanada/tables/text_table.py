@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,7 @@ from tanada.tables.spool import converted
 
 # Beside codes such as US, EU or APAC, NA is Namibia or North America.
 _CODE = re.compile(r"[A-Z]{2,5}")
+_ROWS_WORTH_THREADS = 50_000
 
 
 class TextTable:
@@ -40,23 +42,31 @@ class TextTable:
         wanted = {
             name: column for column in columns if column.kind != "any" for name in matches(column.name, names, needed)
         }
-        typed = {}
-        for name in names:
-            if name in wanted and wanted[name].kind != "text":
-                typed[name] = self.cells[name]  # conform reads these, and reports on them
-            elif name not in wanted and name not in self.verbatim and (values := self._inferred(name)) is not None:
-                typed[name] = values
+        # conform reads the columns that the schema names, and reports on them.
+        typed = {name: self.cells[name] for name, want in wanted.items() if want.kind != "text"}
+        typed |= self._inferred([name for name in names if name not in wanted and name not in self.verbatim])
         others = [self.cells[name] for name in typed]
         arrays = [typed[name] if name in typed else self._text(name, wanted.get(name), others) for name in names]
         return conform(pa.Table.from_arrays(arrays, names), columns, self.origin)
 
-    def _inferred(self, name: str) -> pa.ChunkedArray | None:
+    def _inferred(self, names: list[str]) -> dict[str, pa.ChunkedArray]:
+        """Those of these columns that are not text."""
+        typed = {}
+        with ThreadPoolExecutor(pa.cpu_count() if len(self.cells) > _ROWS_WORTH_THREADS else 1) as pool:
+            readings = pool.map(self._reading, names)
+            for name, reading in zip(names, readings, strict=True):
+                if isinstance(reading, Unclear):
+                    value = example(self.cells[name], reading.row, self.origin)
+                    warn(f'{self.origin.label}: column "{name}" is read as text, because {value} {reading}.')
+                elif reading is not None:
+                    typed[name] = reading
+        return typed
+
+    def _reading(self, name: str) -> pa.ChunkedArray | Unclear | None:
         try:
             return inferred(self.cells[name], self.origin.style)
         except Unclear as doubt:
-            value = example(self.cells[name], doubt.row, self.origin)
-            warn(f'{self.origin.label}: column "{name}" is read as text, because {value} {doubt}.')
-            return None
+            return doubt
 
     def _text(self, name: str, want: Column | None, typed: list[pa.ChunkedArray]) -> pa.ChunkedArray:
         cells, share = self.cells[name], self.origin.style.share

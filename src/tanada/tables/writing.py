@@ -10,7 +10,6 @@ import gzip
 import json
 import math
 import os
-import re
 import shutil
 import tempfile
 import uuid
@@ -26,6 +25,7 @@ from tanada.tables import locations
 from tanada.tables.arrays import constant, decoded, kind_of, matching, texts
 from tanada.tables.cells import GAPS, Style, Unclear, inferred
 from tanada.tables.formulas import guarded
+from tanada.tables.layout import is_plain_name
 from tanada.tables.options import Options
 from tanada.tables.spool import converted
 
@@ -42,6 +42,8 @@ def write(table: pa.Table, location: str, encoding: str | None) -> None:
             f"Cannot write {label}: end its name in .csv, .tsv or .jsonl (each may add .gz) or .parquet."
         )
     Options(encoding=encoding).given()
+    if not table.num_columns:
+        raise InvalidInput(f"Cannot write {label}: the table has no columns. Give it at least one.")
     if format != "parquet" and (raw := [field.name for field in table.schema if kind_of(field.type) == "bytes"]):
         raise InvalidInput(
             f'Cannot write {label}: column "{raw[0]}" holds bytes. Write Parquet, or convert it to text.'
@@ -147,22 +149,12 @@ def as_cells(values: pa.Array) -> pa.Array:
 
 
 def _delimited_blocks(table: pa.Table, delimiter: str) -> Iterator[str]:
-    names = guarded(texts(table.column_names)).to_pylist()
-    is_plain = re.compile(r"[^\W\d][^\",;|\t\r\n]*").fullmatch
-    yield (
-        delimiter.join(
-            name
-            if is_plain(name) and name.lower() not in ("true", "false") and name not in GAPS
-            else _quoted(texts([name]))[0].as_py()
-            for name in names
-        )
-        + "\n"
-    )
     is_text = [kind_of(field.type) == "text" for field in table.schema]
     quoting = [
         _needs_quotes(values) if text else pa.types.is_nested(values.type)
         for values, text in zip(table.columns, is_text, strict=True)
     ]
+    yield delimiter.join(_header(table.column_names, quoting)) + "\n"
     # A row of gaps would be an empty row, so one cell gets quotes: where that cannot be taken for empty text.
     marked = quoting.index(False) if False in quoting else 0
     for batch in _batches(table):
@@ -175,6 +167,17 @@ def _delimited_blocks(table: pa.Table, delimiter: str) -> Iterator[str]:
             columns[marked] = pc.if_else(is_empty, _text('""'), columns[marked])
         lines = pc.binary_join_element_wise(*(pc.coalesce(cells, _text("")) for cells in columns), _text(delimiter))
         yield "".join(f"{line}\n" for line in lines.to_pylist())
+
+
+def _header(names: list[str], quoting: list[bool]) -> list[str]:
+    """The name of a quoted column is quoted too, but one stays bare: where all is quoted, quotes say nothing."""
+    cells = guarded(texts(names))
+    is_plain = [is_plain_name(name) for name in cells.to_pylist()]
+    is_bare = [plain and not quote for plain, quote in zip(is_plain, quoting, strict=True)]
+    if any(is_plain) and not any(is_bare):
+        is_bare[is_plain.index(True)] = True
+    quoted = _quoted(cells)
+    return [(cells if bare else quoted)[at].as_py() for at, bare in enumerate(is_bare)]
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
