@@ -1,0 +1,66 @@
+"""Tanada: typed, parallel machine-learning workflows with searchable experiments and a model registry.
+
+Each name is imported when it is first used, so `import tanada` costs next to nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tanada.version import __version__
+
+if TYPE_CHECKING:
+    from tanada.engine.access import checkpoint_dir
+    from tanada.engine.logbook import log_artifact, log_metric, log_param
+    from tanada.errors import CheckFailed, InvalidInput, NotFound, RunFailed, StoreError, TanadaError
+    from tanada.flow.experiments import compare, get_run, runs
+    from tanada.flow.future import when
+    from tanada.flow.operator import Operator, operator
+    from tanada.flow.run import Run
+    from tanada.flow.workflow import Workflow, workflow
+    from tanada.models.model import Model
+    from tanada.models.registry import load_model
+    from tanada.store.records import Status
+    from tanada.tables.dataset import Dataset
+    from tanada.tables.schema import Schema
+    from tanada.values.objects import Pickled
+    from tanada.values.paths import File, Folder
+
+_MODULES = {
+    "engine.access": "checkpoint_dir",
+    "engine.logbook": "log_artifact log_metric log_param",
+    "errors": "CheckFailed InvalidInput NotFound RunFailed StoreError TanadaError",
+    "flow.experiments": "compare get_run runs",
+    "flow.future": "when",
+    "flow.operator": "Operator operator",
+    "flow.run": "Run",
+    "flow.workflow": "Workflow workflow",
+    "models.model": "Model",
+    "models.registry": "load_model",
+    "store.records": "Status",
+    "tables.dataset": "Dataset",
+    "tables.schema": "Schema",
+    "values.objects": "Pickled",
+    "values.paths": "File Folder",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+__all__ = [
+    "CheckFailed", "Dataset", "File", "Folder", "InvalidInput", "Model", "NotFound", "Operator", "Pickled", "Run",
+    "RunFailed", "Schema", "Status", "StoreError", "TanadaError", "Workflow", "__version__", "checkpoint_dir",
+    "compare", "get_run", "load_model", "log_artifact", "log_metric", "log_param", "operator", "runs", "when",
+    "workflow",
+]  # fmt: skip
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name == "ops":
+            return importlib.import_module("tanada.ops")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tanada' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"tanada.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from tanada.flow.run import Run
@@ -53,7 +53,7 @@ class CheckFailed(InvalidInput):
 class RunFailed(TanadaError):
     """A run ended as Failed or Canceled. `run` is its record."""
 
-    def __init__(self, message: str, run: Run) -> None:
+    def __init__(self, message: str, run: Run[Any]) -> None:
         super().__init__(message, run)
         self.run = run
 

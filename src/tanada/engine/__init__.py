@@ -1,0 +1,1 @@
+"""Runs a plan: decides what starts when, drives the workers, reuses results and records everything."""

@@ -1,0 +1,1 @@
+"""Operators and workflows: tracing, the type check, and handles on runs."""

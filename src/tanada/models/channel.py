@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
-from tanada.errors import InvalidInput
+from tanada.errors import InvalidInput, NotFound
 from tanada.models.container import Container
 from tanada.models.model import Model, as_model
 from tanada.models.signature import Signature
@@ -14,12 +15,12 @@ from tanada.values.encoded import Encoded
 
 
 class ModelChannel(StoredChannel):
-    """`signature` is what is known of the model while the workflow is traced."""
+    """`signature` and `label_kind` are what is known of the model while the workflow is traced."""
 
     tags = ("model",)
 
-    def __init__(self, signature: Signature | None = None) -> None:
-        self.signature = signature
+    def __init__(self, signature: Signature | None = None, label_kind: str | None = None) -> None:
+        self.signature, self.label_kind = signature, label_kind
 
     def __str__(self) -> str:
         return "Model"
@@ -29,11 +30,11 @@ class ModelChannel(StoredChannel):
         if not (isinstance(value, Model) or (io.lenient and (predicts or isinstance(value, str | os.PathLike)))):
             raise self.refuse(value, " Wrap it: td.Model(...)." if predicts else "")
         try:
-            model = as_model(value)
+            model = as_model(_registered(value) or value)
             if stored := already_stored(model, io):
                 return stored
             container = model.packed()
-        except InvalidInput as error:
+        except (InvalidInput, NotFound) as error:
             raise Mismatch(f"needs {self}: {error}") from None
         blob = io.put(container.write, ".model", model)
         return {"$": "model", "blob": blob, "description": container.description, "summary": container.summary}
@@ -45,3 +46,12 @@ class ModelChannel(StoredChannel):
 
     def refined(self, value: Any) -> Channel:
         return ModelChannel(as_model(value).signature)
+
+
+def _registered(value: Any) -> Model | None:
+    """A text that is no file's path names a model in the registry."""
+    if not isinstance(value, str) or os.sep in value or Path(value).exists():
+        return None
+    from tanada.models.registry import load_model
+
+    return load_model(value)

@@ -207,7 +207,7 @@ class UnionChannel(Channel):
 
     def decode(self, data: Encoded, io: ValueIO) -> Any:
         name = data.get("name", data["$"]) if isinstance(data, dict) else type(data).__name__
-        return self._first(lambda member: member.decode(data, io), data, self._exact_first(name))
+        return self._first(lambda member: member.decode(data, io), data, self._exact_first(str(name)))
 
     def alternatives(self) -> list[Channel]:
         nested = [member.alternatives() for member in self.members]

@@ -185,7 +185,7 @@ class _Walk:
         if kind.__name__ == "ForwardRef":
             return value.__forward_arg__
         try:
-            reduce = copyreg.dispatch_table.get(kind)  # type: ignore[attr-defined]
+            reduce = copyreg.dispatch_table.get(kind)
             reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         except Exception:
             self.doubts.append(f"{self._current} holds a {kind.__name__}, which cannot be compared")
@@ -238,7 +238,9 @@ class _Walk:
             if name not in _CLASS_NOISE and (not name.startswith("__pydantic_") or name == "__pydantic_fields__")
         }
         if fields := members.get("__dataclass_fields__"):
-            members["__dataclass_fields__"] = [(name, item.default, item.default_factory) for name, item in fields.items()]
+            members["__dataclass_fields__"] = [
+                (name, item.default, item.default_factory) for name, item in fields.items()
+            ]
         return self._content([type(kind), kind.__bases__, members])
 
     def _late_import(self, name: str, level: int, members: tuple[str, ...], package: str | None) -> None:

@@ -80,7 +80,9 @@ class FigureChannel(StoredChannel):
         return f"{self.library} Figure"
 
     def encode(self, value: Any, io: ValueIO) -> Encoded:
-        if not any((kind.__module__.split(".")[0], kind.__name__) == (self.library, "Figure") for kind in type(value).mro()):
+        if not any(
+            (kind.__module__.split(".")[0], kind.__name__) == (self.library, "Figure") for kind in type(value).mro()
+        ):
             raise self.refuse(value)
         if self.library == "plotly":
             blob = io.put(lambda sink: sink.write(value.to_json().encode()), ".json", value)

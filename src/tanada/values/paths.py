@@ -73,7 +73,9 @@ class Folder(_Location):
     """A folder. As an input it is read in place; as a step's output it is copied into the store."""
 
 
-def walk(folder: str, prefix: str = "", above: tuple[tuple[int, int], ...] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(
+    folder: str, prefix: str = "", above: tuple[tuple[int, int], ...] = ()
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Everything in a folder, in a fixed order and through links, with its relative name."""
     status = Path(folder).stat()
     here = (status.st_dev, status.st_ino)

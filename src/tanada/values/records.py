@@ -25,7 +25,7 @@ def _is_typed_dict(kind: type) -> bool:
 def fields_of(kind: Any) -> dict[str, bool] | None:
     """A record class's field names, each with whether it is required; None for any other class."""
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return {name: name not in kind._field_defaults for name in kind._fields}  # type: ignore[attr-defined]
+        return {name: name not in kind._field_defaults for name in kind._fields}
     if dataclasses.is_dataclass(kind):
         missing = dataclasses.MISSING
         return {
@@ -62,7 +62,7 @@ def validation_message(error: Exception) -> str:
 def generic_record(name: str, values: dict[str, Any]) -> Any:
     """Stands in for a record whose class is not at hand."""
     try:
-        return namedtuple(name, values)(**values)  # type: ignore[misc]
+        return namedtuple(name, values)(**values)
     except ValueError:
         return values
 

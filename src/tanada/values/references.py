@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 from tanada.values.usercode import ENTRY_MODULES, is_user_file, is_user_module
 
 _DYNAMIC_BUILTINS = frozenset({"eval", "exec", "globals", "__import__", "import_module", "run_path", "run_module"})
-_DYNAMIC_ATTRIBUTES = frozenset({"import_module", "spec_from_file_location", "run_path", "run_module", "__subclasses__"})
+_DYNAMIC_ATTRIBUTES = frozenset(
+    {"import_module", "spec_from_file_location", "run_path", "run_module", "__subclasses__"}
+)
 
 
 class References(NamedTuple):
@@ -27,7 +29,10 @@ class References(NamedTuple):
 def is_user_function(function: types.FunctionType) -> bool:
     file = function.__code__.co_filename
     if file.startswith("<"):  # typed at a prompt, or generated, as dataclasses do
-        return is_user_module(function.__globals__.get("__name__")) and "__create_fn__" not in function.__code__.co_qualname
+        return (
+            is_user_module(function.__globals__.get("__name__"))
+            and "__create_fn__" not in function.__code__.co_qualname
+        )
     return is_user_file(file)
 
 
@@ -88,7 +93,9 @@ def scan_file(file: str) -> References:
         return References([], [], [])
 
 
-def user_files_imported(name: str, level: int, members: tuple[str, ...], package: str | None) -> Iterator[tuple[str, str]]:
+def user_files_imported(
+    name: str, level: int, members: tuple[str, ...], package: str | None
+) -> Iterator[tuple[str, str]]:
     """The (module, file) pairs of the user's that an import statement would run, found without running them."""
     try:
         parts = importlib.util.resolve_name("." * level + name, package).split(".")

@@ -138,7 +138,7 @@ def _annotated(annotation: Any, notes: tuple[Any, ...], inner: Any) -> Channel:
         checkable = isinstance(kind, type) and kind not in (Any, types.UnionType, typing.Union)
         return PickledChannel(kind if checkable and not getattr(kind, "_is_protocol", False) else object)
     rules = [note for note in notes if type(note).__module__.startswith(("pydantic", "annotated_types"))]
-    return ConstrainedChannel(inner(annotation), Annotated[annotation, *rules]) if rules else inner(annotation)  # type: ignore[no-any-return]
+    return ConstrainedChannel(inner(annotation), Annotated[annotation, *rules]) if rules else inner(annotation)
 
 
 class ConstrainedChannel(Channel):

@@ -85,7 +85,8 @@ class LiteralChannel(Channel):
             raise _not_a_choice(value, self.choices)
         return value
 
-    decode = encode
+    def decode(self, data: Encoded, io: ValueIO) -> Any:
+        return self.encode(data, io)
 
     def fits(self, offered: Channel, by: str, verdict: Verdict) -> bool:
         return isinstance(offered, LiteralChannel) and set(offered.choices) <= set(self.choices)

@@ -1,0 +1,3 @@
+from tanada.cli.main import main
+
+main()

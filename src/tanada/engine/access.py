@@ -1,0 +1,56 @@
+"""How code reaches the records: directly, or from inside a step through its coordinator."""
+
+from __future__ import annotations
+
+import atexit
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+if TYPE_CHECKING:
+    from tanada.engine.io import StoreIO
+    from tanada.store.store import Store
+
+
+class Host(Protocol):
+    """The worker, as the step that it runs sees it."""
+
+    io: StoreIO
+    step: str
+
+    def ask(self, request: str, *arguments: Any) -> Any: ...
+
+
+host: Host | None = None
+
+
+class _Remote:
+    def __init__(self, through: Host, path: tuple[str, ...] = ()) -> None:
+        self._host, self._path = through, path
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._host.io.artifacts if name == "artifacts" else _Remote(self._host, (*self._path, name))
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._host.ask("store", self._path, arguments, keywords)
+
+
+def current_store() -> Store:
+    if host is not None:
+        return cast("Store", _Remote(host))
+    from tanada.store.store import open_store
+
+    return open_store()
+
+
+def checkpoint_dir() -> Path:
+    """A folder of this step's own that survives retries and resume. Outside a run, each call gets an empty one."""
+    if host is not None:
+        return Path(host.ask("checkpoint"))
+    import shutil
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="tanada-checkpoint-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

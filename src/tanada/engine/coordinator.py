@@ -1,0 +1,322 @@
+"""The loop that owns a run: it passes events between the dataflow, the scheduler, the executor and the recorder."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+import threading
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from tanada.engine import machine
+from tanada.engine.cache import Cache
+from tanada.engine.dataflow import Dataflow
+from tanada.engine.executor import Executor
+from tanada.engine.io import StoreIO
+from tanada.engine.ledger import Ledger
+from tanada.engine.messages import Answer, Ask, Event, Failed, Finished, Logged, Printed, Returned, Started
+from tanada.engine.plan import Task
+from tanada.engine.recorder import Recorder
+from tanada.engine.requests import Requests
+from tanada.engine.resume import Past, resume_key
+from tanada.engine.scheduler import Continue, Dispatch, Release, Scheduler
+from tanada.engine.secrets import Masker
+from tanada.errors import InvalidInput, TanadaError
+from tanada.store.records import CurveChunk, Link, LogChunk, Status, StepRecord
+from tanada.values.encoded import Encoded, digest_of
+
+if TYPE_CHECKING:
+    from tanada.engine.job import Job
+    from tanada.store.lease import Lease
+    from tanada.store.store import Store
+
+BODY = "workflow"  # the step under which a workflow's own body logs
+_TICK_SECONDS = 0.05
+
+
+class Glance(NamedTuple):
+    """A run at one moment."""
+
+    total: int
+    map_sizes: dict[str, int]
+    running: list[str]
+    waits_for: str | None
+
+
+class Observer:
+    """Follows a run. It hears of a step only after the record's commit."""
+
+    def recorded(self, step: StepRecord) -> None: ...
+
+    def printed(self, step: str, text: str) -> None: ...
+
+    def glance(self, glance: Glance) -> None: ...
+
+
+class Coordinator:
+    def __init__(
+        self, job: Job, store: Store, lease: Lease, executor: Executor, observer: Observer, stop: threading.Event
+    ) -> None:
+        self._job, self._store, self._lease, self._executor = job, store, lease, executor
+        self._observer, self._stop = observer, stop
+        self._flow = Dataflow(job.plan)
+        self._ledger = Ledger(job.run.id, machine.capacity())
+        self._scheduler = Scheduler(job.workers or max(32, self._ledger.total.millicpu // 1000))
+        self._past = Past(store, store.runs.steps(job.run.id) if job.resumes else [], None)
+        self._masker = Masker(job.secrets.values())
+        self._recorder = Recorder(lease, job.run.params)
+        self._cache = Cache(store, lease, job.run.packages, job.secrets, self._recorder.add)
+        self._requests = Requests(store, lease, job.run.details.get("depth", 0), self._recorder.add)
+        self._answers: dict[int, Answer] = {}
+        self._errors: list[str] = []
+        self._ticked = self._booked = 0.0
+        # Where the fingerprint may have missed some code, any edit to the sources counts as a change.
+        doubtful = any(kind.code.doubts for kind in job.plan.kinds)
+        sources = digest_of(repr(sorted(job.run.snapshot.items())).encode()) if doubtful else ""
+        self._code = {kind: kind.code.digest + sources * bool(kind.code.doubts) for kind in job.plan.kinds}
+
+    def run(self) -> None:
+        """Returns once the run's ending is committed. An interrupt cancels the run and is raised again."""
+        status, result = Status.Canceled, None
+        try:
+            self._record_body()
+            while not (self._stop.is_set() or self._recorder.cancel_requested or self._recorder.error):
+                if not self._advance():
+                    result = None if self._errors else self._result()
+                    status = Status.Failed if self._errors else Status.Completed
+                    break
+        except Exception as error:
+            status = Status.Failed
+            self._errors.append(str(error) if isinstance(error, TanadaError) else f"{type(error).__name__}: {error}")
+            if not isinstance(error, TanadaError | OSError):
+                raise
+        finally:
+            self._wind_up(status, result)
+
+    def _advance(self) -> bool:
+        scheduler, now = self._scheduler, time.monotonic()
+        if now - self._ticked >= _TICK_SECONDS:
+            self._tick(now)
+        has_more = self._admit()
+        if scheduler.idle and not has_more and not self._cache.waiting:
+            self._obey(now)
+            return False
+        self._book(now)
+        self._obey(now)
+        for turn, event in self._executor.poll(0 if has_more and scheduler.room else _TICK_SECONDS):
+            self._handle(turn, event)
+        return True
+
+    def _admit(self) -> bool:
+        """Takes in the tasks that can start, and says whether there are more."""
+        if self._errors:
+            return False
+        entered = False
+        try:
+            tasks = self._flow.take(max(0, self._scheduler.room - self._cache.waiting))
+        except TanadaError as error:
+            self._fail(str(error))
+            return False
+        for task in tasks:
+            task.resume_key = resume_key(task, self._code[task.kind])
+            if kept := self._past.kept(task):
+                self._recorder.add(dataclasses.replace(kept, cache="kept", cache_reason=None, reused_from=None))
+                self._flow.complete(task, kept.output, ran=False)
+            elif task.kind.policy.cache and self._cache.enter(task):
+                entered = True
+            else:
+                self._scheduler.submit(task)
+        if entered:
+            self._look_up()
+        return self._flow.has_more and (bool(tasks) or not self._cache.waiting)
+
+    def _look_up(self) -> None:
+        hits, misses = self._cache.look_up()
+        for task in misses:
+            self._scheduler.submit(task)
+        for task, hit in hits:
+            task.started, task.logged = time.time(), hit.step.logged
+            record = self._record(task, Status.Completed, task.started, hit.step.output)
+            record.cache, record.reused_from = "hit", (hit.run_id, hit.step.name)
+            self._recorder.add(record)
+            self._recorder.add(Link(task.name, "input", "run", hit.run_id))
+            self._flow.complete(task, hit.step.output, ran=False)
+
+    def _book(self, now: float) -> None:
+        """Asks the ledger at once when more could be used, and otherwise now and then, to give back and give way."""
+        scheduler, entry = self._scheduler, self._ledger.entry
+        due = now - self._booked >= (_TICK_SECONDS if self._ledger.rivals else 0.25)
+        unrivalled = entry.next is None or not self._ledger.rivals
+        if due or (unrivalled and not scheduler.demand(self._ledger.total).use.within(scheduler.allowance)):
+            scheduler.allowance, self._booked = self._ledger.book(scheduler.demand), now
+
+    def _obey(self, now: float) -> None:
+        for command in self._scheduler.decide(now):
+            if isinstance(command, Dispatch):
+                self._executor.dispatch(*command)
+            elif isinstance(command, Release):
+                self._requests.forget(command.turn)
+                self._executor.release(command.turn)
+            elif isinstance(command, Continue):
+                self._executor.answer(command.turn, self._answers.pop(command.turn))
+            else:
+                reason = f"It timed out after {command.seconds:g} s. Raise timeout= if it needs longer."
+                self._executor.kill(command.turn, reason)
+
+    def _handle(self, turn: int, event: Event) -> None:
+        task = self._scheduler.current(turn)
+        if task is None:
+            return
+        if isinstance(event, Finished):
+            self._finish(turn, task, event)
+        elif isinstance(event, Started):
+            self._scheduler.started(turn, time.monotonic())
+        elif isinstance(event, Failed):
+            self._attempt_failed(task, event.error, self._scheduler.failed(turn, time.monotonic(), event.retryable))
+        elif isinstance(event, Returned):
+            self._scheduler.returned(turn, event.tasks)
+        elif isinstance(event, Printed):
+            self._print(task, event.text)
+        elif isinstance(event, Logged):
+            task.logged = self._log(task.name, task.attempt, event)
+            self._announce(task)
+        elif isinstance(event, Ask):
+            if answer := self._requests.answer(turn, task, event):
+                self._executor.answer(turn, answer)
+            else:
+                self._scheduler.pause(turn)
+
+    def _finish(self, turn: int, task: Task, event: Finished) -> None:
+        self._scheduler.finished(turn, time.monotonic(), event.finished - event.started)
+        task.started = event.started
+        if task.kind.policy.secrets and self._masker.reveals(event.output):
+            self._attempt_failed(task, "Its output holds a secret, which is never recorded. Leave it out.", False)
+            return
+        self._cache.vouch_for(task)
+        self._past.recognize(event.output)
+        self._recorder.add(self._record(task, Status.Completed, event.finished, event.output))
+        self._flow.complete(task, event.output)
+
+    def _attempt_failed(self, task: Task, error: str, tries_again: bool) -> None:
+        if tries_again:
+            self._print(task, f"Attempt {task.attempt} failed and will be retried:\n{error}\n")
+            self._recorder.add(self._record(task, Status.Queued, error=error))
+            task.started = task.logged = None
+            return
+        self._recorder.add(self._record(task, Status.Failed, time.time(), error=error))
+        attempts = f" after {task.failures} attempts" if task.failures > 1 else ""
+        self._fail(f"Step {task.name} ({self._job.plan.nodes[task.node].site}) failed{attempts}:\n{error}")
+
+    def _fail(self, error: str) -> None:
+        """Steps that are running may finish, so that a resume has their results."""
+        self._errors.append(error)
+        self._cache.stop()
+        for task in self._scheduler.stop():
+            self._recorder.add(self._record(task, Status.Canceled, time.time()))
+
+    def _tick(self, now: float) -> None:
+        self._ticked = now
+        self._report_commits()
+        for turn, answer in self._requests.answered():
+            self._answers[turn] = answer
+            self._scheduler.wake(turn)
+        if self._cache.waiting:
+            self._look_up()
+        running = self._scheduler.running().values()
+        for task in running:
+            if task.started is None:
+                self._announce(task)
+        waits_for = None
+        if not running and self._ledger.rivals and self._ledger.entry.next:
+            waits_for = "other runs to free CPUs or memory"
+        elif not running and self._cache.waiting:
+            waits_for = "the same step in another run"
+        self._observer.glance(Glance(self._flow.total, self._flow.sizes, [task.name for task in running], waits_for))
+
+    def _report_commits(self) -> None:
+        while self._recorder.committed:
+            step = self._recorder.committed.popleft()
+            self._cache.committed(step)
+            self._observer.recorded(step)
+
+    def _announce(self, task: Task) -> None:
+        task.started = task.started or time.time()
+        self._recorder.add(self._record(task, Status.Running))
+
+    def _print(self, task: Task, text: str) -> None:
+        text = self._masker.mask(text)
+        self._recorder.add(LogChunk(task.name, task.attempt, text), len(text) + 200)
+        self._observer.printed(task.name, text)
+
+    def _log(self, step: str, attempt: int, event: Logged) -> dict[str, dict[str, Encoded]]:
+        for name, steps, values in event.curves:
+            self._recorder.add(CurveChunk(step, attempt, self._masker.mask(name), steps, values), 16 * len(steps))
+        return {part: self._masker.mask(content) for part, content in event.logged.items()}
+
+    def _record_body(self) -> None:
+        if self._job.values:
+            self._lease.keep(self._job.values)
+        for link in self._job.links:
+            self._recorder.add(link)
+        if self._job.logged:
+            earlier = self._past.unseen.pop(BODY, None)
+            record = StepRecord(BODY, BODY, Status.Completed, earlier.attempt + 1 if earlier else 1)
+            record.started = record.finished = time.time()
+            record.logged = self._log(BODY, record.attempt, self._job.logged)
+            self._recorder.add(record)
+
+    def _record(
+        self,
+        task: Task,
+        status: Status,
+        finished: float | None = None,
+        output: Encoded = None,
+        error: str | None = None,
+    ) -> StepRecord:
+        complete = status is Status.Completed
+        return StepRecord(
+            task.name,
+            task.kind.name,
+            status,
+            task.attempt,
+            task.started,
+            finished,
+            output,
+            error and self._masker.mask(error),
+            task.needs,
+            "miss" if task.cache_reason else None,
+            task.cache_reason,
+            task.cache_key if complete else None,
+            task.resume_key,
+            task.basis if complete else None,
+            None,
+            task.logged,
+        )
+
+    def _result(self) -> Encoded:
+        result = self._flow.result()
+        if check := self._job.plan.check_result:
+            try:
+                check(result, StoreIO(self._store.artifacts, self._job.run.id))
+            except InvalidInput as mismatch:
+                raise InvalidInput(f"The result of {self._job.run.workflow} {mismatch}") from None
+        return result
+
+    def _wind_up(self, status: Status, result: Encoded) -> None:
+        try:
+            self._executor.close()
+            self._requests.close()
+            for turn, event in self._executor.poll(0):
+                if isinstance(event, Printed | Logged):
+                    self._handle(turn, event)
+            for task in [*self._scheduler.stop(), *self._scheduler.running().values()]:
+                self._recorder.add(self._record(task, Status.Canceled, time.time()))
+        finally:
+            self._ledger.close()
+            more = [f"{len(self._errors) - 3} more steps failed."] if len(self._errors) > 3 else []
+            error = self._masker.mask("\n\n".join(self._errors[:3] + more)) or None
+            self._recorder.close(status, result, error, self._past.unseen if status is Status.Completed else ())
+        for step in self._recorder.committed:
+            self._observer.recorded(step)
+        if status is Status.Completed:
+            shutil.rmtree(self._store.checkpoints / self._job.run.id, ignore_errors=True)

@@ -1,0 +1,103 @@
+"""What a coordinator and a worker say to each other, and how it crosses the socket."""
+
+from __future__ import annotations
+
+import pickle
+import socket
+from typing import Any, NamedTuple
+
+from tanada.values.encoded import Encoded
+
+
+class Begin(NamedTuple):
+    """The turns that follow belong to this run."""
+
+    run_id: str
+    artifacts_url: str
+
+
+class Load(NamedTuple):
+    kind: int
+    pickled: bytes
+    verify: str | None  # the digest that the code must have, if the worker's own imports could differ
+    cells: dict[str, list[str]]
+
+
+class Work(NamedTuple):
+    kind: int
+    tasks: list[tuple[str, dict[str, Encoded]]]
+
+
+class Answer(NamedTuple):
+    value: Any
+    error: Exception | None = None
+
+
+class Started(NamedTuple):
+    """The code is loaded and the turn's first task begins."""
+
+
+class Finished(NamedTuple):
+    output: Encoded
+    started: float
+    finished: float
+    printed: int  # the length of the worker's output file
+
+
+class Failed(NamedTuple):
+    """The rest of the turn is given up."""
+
+    error: str
+    retryable: bool = True
+
+
+class Returned(NamedTuple):
+    """The turn is taking long, so its last `tasks` are free for other workers; None is all of them."""
+
+    tasks: int | None
+
+
+class Logged(NamedTuple):
+    curves: list[tuple[str, Any, Any]]  # new points: name, steps, values
+    logged: dict[str, Any]
+
+
+class Ask(NamedTuple):
+    request: str
+    arguments: tuple[Any, ...]
+
+
+class Imported(NamedTuple):
+    files: list[str]
+
+
+class Printed(NamedTuple):
+    text: str
+
+
+Event = Started | Finished | Failed | Returned | Logged | Ask | Printed
+_HEADER = 8
+
+
+class Wire:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._buffer = bytearray()
+
+    def send(self, *messages: Any) -> None:
+        content = pickle.dumps(messages, pickle.HIGHEST_PROTOCOL)
+        self.socket.sendall(len(content).to_bytes(_HEADER) + content)
+
+    def receive(self) -> list[Any]:
+        """Waits for bytes, and gives the messages that they complete."""
+        received = self.socket.recv(1 << 18)
+        if not received:
+            raise ConnectionResetError
+        buffer, start = self._buffer, 0
+        buffer += received
+        messages: list[Any] = []
+        while (end := start + _HEADER + int.from_bytes(buffer[start : start + _HEADER])) <= len(buffer):
+            messages += pickle.loads(buffer[start + _HEADER : end])
+            start = end
+        del buffer[:start]
+        return messages

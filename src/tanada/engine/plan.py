@@ -1,0 +1,122 @@
+"""A checked workflow as data: what the coordinator needs, with the user's code already packed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tanada.values.encoded import Encoded
+
+MAX_STEPS = 2_000_000
+
+
+class Resources(NamedTuple):
+    millicpu: int = 0
+    memory: int = 0
+
+    def plus(self, other: Resources, times: int = 1) -> Resources:
+        return Resources(self.millicpu + other.millicpu * times, self.memory + other.memory * times)
+
+    def within(self, limit: Resources) -> bool:
+        return self.millicpu <= limit.millicpu and self.memory <= limit.memory
+
+
+class Policy(NamedTuple):
+    """What an operator declares about how it runs."""
+
+    resources: Resources = Resources(1000)
+    retries: int = 0
+    timeout: float | None = None
+    cache: bool = False
+    secrets: tuple[str, ...] = ()
+
+
+class Code(NamedTuple):
+    """An operator on its way to a worker."""
+
+    pickled: bytes  # names the user's modules
+    with_modules: Callable[[], bytes]  # holds them, for a worker that finds them in another state
+    digest: str
+    parts: dict[str, str]
+    doubts: list[str]
+    uses_modules: bool
+    late_files: dict[str, tuple[int, ...]]  # imported inside functions, with their stamps
+    cells: dict[str, list[str]]  # source that has no file, for tracebacks
+
+
+class Kind:
+    """One operator with one policy. Tasks of a kind can share a worker's turn."""
+
+    __slots__ = ("code", "name", "number", "policy")
+
+    def __init__(self, number: int, name: str, policy: Policy, code: Code) -> None:
+        self.number, self.name, self.policy, self.code = number, name, policy, code
+
+
+class Ref(NamedTuple):
+    """Stands in an encoded value for a node's output, or a member of it."""
+
+    node: int
+    path: tuple[Any, ...] = ()
+
+
+class Node:
+    """`action` is an operator to call, or the name of a small computation such as "gt" or "choose"."""
+
+    __slots__ = ("action", "after", "arguments", "guard", "name", "needs", "over", "site")
+
+    def __init__(self, name: str, action: Kind | str, arguments: dict[str, Encoded], site: str) -> None:
+        self.name, self.action, self.arguments, self.site = name, action, arguments, site
+        self.needs: tuple[int, ...] = ()  # the nodes that its arguments refer to
+        self.after: tuple[int, ...] = ()
+        self.guard: tuple[int, bool] | None = None  # it runs only if that node gave this answer
+        self.over: str | None = None  # the argument whose items it is mapped over
+
+    @property
+    def waits_for(self) -> set[int]:
+        return {*self.needs, *self.after, *(self.guard[:1] if self.guard else ())}
+
+
+class Plan(NamedTuple):
+    nodes: list[Node]
+    kinds: list[Kind]
+    result: Encoded
+    check_result: Callable[[Encoded, Any], object] | None  # set if only the real result can prove its type
+
+
+class Task:
+    """One step on its way through the engine."""
+
+    __slots__ = (
+        "arguments",
+        "attempt",
+        "basis",
+        "cache_key",
+        "cache_reason",
+        "failures",
+        "follows_new_work",
+        "index",
+        "kind",
+        "logged",
+        "name",
+        "needs",
+        "node",
+        "resume_key",
+        "started",
+        "uncacheable",
+    )
+
+    def __init__(
+        self, name: str, kind: Kind, arguments: dict[str, Encoded], node: int = 0, index: int | None = None
+    ) -> None:
+        self.name, self.kind, self.arguments, self.node, self.index = name, kind, arguments, node, index
+        self.needs: tuple[str, ...] = ()
+        self.follows_new_work = False  # ordered after a step that has just run, whose side effects may be new
+        self.attempt, self.failures = 1, 0
+        self.started: float | None = None
+        self.logged: dict[str, Any] | None = None
+        self.resume_key: str | None = None
+        self.cache_key: str | None = None
+        self.cache_reason: str | None = None
+        self.basis: dict[str, Any] | None = None
+        self.uncacheable: str | None = None  # why this attempt's result must not be reused

@@ -1,0 +1,159 @@
+"""Starts worker processes and keeps them warm between steps and runs."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from tanada.engine import family, machine
+from tanada.engine.messages import Wire
+from tanada.engine.output import Output
+
+
+class Profile(NamedTuple):
+    """Everything that is fixed when a worker starts. Only an equal profile may use it again."""
+
+    folder: str
+    path: tuple[str, ...]
+    variables: frozenset[tuple[str, str]]
+    packages: str
+    only_for: str | None  # an operator's digest, where another's memory would count against its limit
+
+
+def python_command(module: str, path: tuple[str, ...] | list[str], *arguments: str) -> list[str]:
+    """Calls a module's `main` in a new interpreter that imports from the same places."""
+    program = (
+        f"import sys; sys.path[:] = {json.dumps(list(path), ensure_ascii=False)}; import {module}; {module}.main()"
+    )
+    return [sys.executable, "-c", program, *arguments]
+
+
+class WorkerProcess:
+    def __init__(self, profile: Profile, marker: str, folder: Path) -> None:
+        self.profile, self.marker = profile, marker
+        self.born = time.time_ns()
+        self.memory_kills = machine.memory_kills()
+        self.files: list[str] = []  # the user's modules that it has imported
+        self.run: object = None
+        self.loaded: set[int] = set()
+        self.has_run: set[str] = set()
+        self.output = Output(folder / f"{marker}log")
+        ours, theirs = socket.socketpair()
+        with theirs, self.output.open_for_writing() as sink:
+            options: dict[str, Any] = {"pass_fds": [theirs.fileno()], "start_new_session": True}
+            if sys.platform == "win32":
+                theirs.set_inheritable(True)
+                handles = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [theirs.fileno()]})
+                options = {"startupinfo": handles, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+            self.process = subprocess.Popen(
+                python_command("tanada.engine.worker", profile.path, str(theirs.fileno()), str(folder)),
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                cwd=profile.folder,
+                env={**dict(profile.variables), family.MARKER: marker},
+                **options,
+            )
+        self.wire = Wire(ours)
+
+    def is_stale(self) -> bool:
+        """Whether a module that it imported may have been edited since. File times lag the clock a little."""
+        try:
+            return any(Path(file).stat().st_ctime_ns > self.born - 20_000_000 for file in self.files)
+        except OSError:
+            return True
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._idle: list[WorkerProcess] = []
+        self._all: set[WorkerProcess] = set()
+        self._name = f"{os.getpid()}-{os.urandom(4).hex()}."
+        self._started = 0
+        self._watcher: subprocess.Popen[bytes] | None = None
+
+    def take(self, profile: Profile, run: object, digest: str) -> WorkerProcess:
+        """A warm worker, preferably one that has run this code before, or else a new one."""
+        with self._lock:
+            while fitting := [worker for worker in reversed(self._idle) if worker.profile == profile]:
+                worker = max(fitting, key=lambda worker: digest in worker.has_run)
+                self._idle.remove(worker)
+                if worker.run is run or not worker.is_stale():
+                    return worker
+                self.end(worker)
+            return self._start(profile)
+
+    def put_back(self, worker: WorkerProcess, keep: int) -> None:
+        with self._lock:
+            self._idle.append(worker)
+            while len(self._idle) > keep:
+                self.end(self._idle.pop(0))
+
+    def end(self, worker: WorkerProcess) -> None:
+        family.kill_group(worker.process.pid)
+        worker.process.wait()
+        worker.wire.socket.close()
+        with self._lock:
+            self._all.discard(worker)
+            self._tell_watcher(f"-{worker.process.pid}")
+        worker.output.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._idle.clear()
+            for worker in list(self._all):
+                self.end(worker)
+            if self._watcher:
+                self._watcher_pipe.close()
+                self._watcher.returncode, self._watcher = 0, None  # it tidies up in its own time
+
+    def _start(self, profile: Profile) -> WorkerProcess:
+        folder = machine.private_temp_folder() / self._name.rstrip(".")
+        folder.mkdir(exist_ok=True)
+        if self._watcher is None:
+            self._watcher = subprocess.Popen(
+                [sys.executable, "-P", family.__file__, self._name, str(folder)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                start_new_session=True,
+            )
+        self._started += 1
+        worker = WorkerProcess(profile, f"{self._name}{self._started}.", folder)
+        self._all.add(worker)
+        self._tell_watcher(f"+{worker.process.pid}")
+        return worker
+
+    @property
+    def _watcher_pipe(self) -> IO[bytes]:
+        assert self._watcher and self._watcher.stdin
+        return self._watcher.stdin
+
+    def _tell_watcher(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            self._watcher_pipe.write(f"{line}\n".encode())
+
+    def _disown(self) -> None:
+        """In a forked copy of the caller, which must neither use the workers nor keep them alive."""
+        for worker in self._all:
+            worker.wire.socket.close()
+        if self._watcher:
+            self._watcher_pipe.close()
+        Pool.__init__(self)
+
+
+POOL = Pool()
+atexit.register(POOL.close)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=POOL._disown)

@@ -1,0 +1,210 @@
+"""Decides which tasks run when. Events come in as method calls and commands go out; it has no I/O and no clock.
+
+A *turn* is one booking of a worker for a few tasks of one kind, which it runs in order. Quick tasks get long turns,
+so that their cost is not that of the messages.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import deque
+from typing import NamedTuple
+
+from tanada.engine.plan import Kind, Resources, Task
+
+QUEUE_LIMIT = 2048
+TURN_SECONDS = 0.02
+TURN_TASKS = 256
+START_UP_SECONDS = 120  # imports do not count against a time-out, but they cannot take forever either
+
+
+class Dispatch(NamedTuple):
+    turn: int
+    kind: Kind
+    tasks: list[Task]
+
+
+class Release(NamedTuple):
+    turn: int
+
+
+class TimeOut(NamedTuple):
+    turn: int
+    seconds: float
+
+
+class Continue(NamedTuple):
+    """A parent that waited has its booking back."""
+
+    turn: int
+
+
+Command = Dispatch | Release | TimeOut | Continue
+
+
+class Demand(NamedTuple):
+    use: Resources  # of what was offered, the running turns included
+    next: Resources | None  # what one more turn would need
+
+
+class _Turn:
+    def __init__(self, kind: Kind, tasks: list[Task]) -> None:
+        self.kind, self.tasks = kind, deque(tasks)
+        self.deadline = math.inf
+        self.paused = False
+
+    def start_clock(self, now: float) -> None:
+        self.deadline = now + (self.kind.policy.timeout or math.inf)
+
+
+class Scheduler:
+    def __init__(self, workers: int) -> None:
+        self.allowance = Resources()
+        self.using = Resources()
+        self.queued = 0
+        self._free_workers = self._workers = workers
+        self._queues: dict[Kind, deque[Task]] = {}
+        self._turns: dict[int, _Turn] = {}
+        self._waking: list[int] = []
+        self._retries: list[tuple[float, str, Task]] = []
+        self._seconds: dict[Kind, float] = {}
+        self._commands: list[Command] = []
+        self._turn_count = 0
+        self._stopped = False
+
+    @property
+    def room(self) -> int:
+        return max(0, QUEUE_LIMIT - self.queued)
+
+    @property
+    def idle(self) -> bool:
+        return not (self.queued or self._turns or self._retries)
+
+    def running(self) -> dict[int, Task]:
+        return {number: turn.tasks[0] for number, turn in self._turns.items()}
+
+    def current(self, turn: int) -> Task | None:
+        return self._turns[turn].tasks[0] if turn in self._turns else None
+
+    def submit(self, task: Task) -> None:
+        if not self._stopped:
+            self._queues.setdefault(task.kind, deque()).append(task)
+            self.queued += 1
+
+    def started(self, turn: int, now: float) -> None:
+        self._turns[turn].start_clock(now)
+
+    def finished(self, turn: int, now: float, seconds: float) -> Task:
+        state = self._turns[turn]
+        task = state.tasks.popleft()
+        self._seconds[state.kind] = 0.7 * self._seconds.get(state.kind, seconds) + 0.3 * seconds
+        if state.tasks:
+            state.start_clock(now)
+        else:
+            self._close(turn)
+        return task
+
+    def failed(self, turn: int, now: float, retryable: bool = True) -> bool:
+        """The turn ends with its current task. True if that task will be tried again."""
+        task = self._turns[turn].tasks[0]
+        self.returned(turn, len(self._turns[turn].tasks) - 1)
+        self._close(turn)
+        task.failures += 1
+        if self._stopped or not retryable or task.failures > task.kind.policy.retries:
+            return False
+        heapq.heappush(self._retries, (now + min(0.1 * 2 ** min(task.failures, 10), 30), task.name, task))
+        return True
+
+    def returned(self, turn: int, count: int | None = None) -> None:
+        """The last `count` tasks of the turn, or all of them, were not started."""
+        state = self._turns[turn]
+        for _ in range(len(state.tasks) if count is None else count):
+            task = state.tasks.pop()
+            if not self._stopped:
+                self._queues.setdefault(task.kind, deque()).appendleft(task)
+                self.queued += 1
+        self._seconds.pop(state.kind, None)
+        if not state.tasks:
+            self._close(turn)
+
+    def pause(self, turn: int) -> None:
+        """Its task waits for a child run. Its memory stays in use, but it holds no CPU."""
+        self._turns[turn].paused = True
+        self.using = self.using.plus(self._cpu_of(turn), -1)
+
+    def wake(self, turn: int) -> None:
+        self._waking.append(turn)
+
+    def stop(self) -> list[Task]:
+        """Starts nothing more. Gives the tasks that were waiting for another attempt."""
+        waiting = [task for *_, task in self._retries]
+        waiting += [task for queue in self._queues.values() for task in queue if task.failures]
+        self._stopped, self._queues, self._retries, self.queued = True, {}, [], 0
+        return waiting
+
+    def demand(self, offered: Resources) -> Demand:
+        use, workers, blocked = self.using, self._free_workers, None
+        for turn in self._waking:
+            if (more := use.plus(self._cpu_of(turn))).millicpu > offered.millicpu:
+                return Demand(use, self._cpu_of(turn))
+            use = more
+        for kind, queue in self._queues.items():
+            wanted = min(len(queue), workers)
+            fitting = min(wanted, _how_many(kind.policy.resources, offered.plus(use, -1)))
+            use, workers = use.plus(kind.policy.resources, fitting), workers - fitting
+            blocked = blocked or (kind.policy.resources if fitting < wanted else None)
+        return Demand(use, blocked)
+
+    def decide(self, now: float) -> list[Command]:
+        while self._retries and self._retries[0][0] <= now:
+            task = heapq.heappop(self._retries)[2]
+            task.attempt += 1
+            self.submit(task)
+        for number, turn in self._turns.items():
+            if turn.deadline <= now:
+                turn.deadline = math.inf
+                self._commands.append(TimeOut(number, turn.kind.policy.timeout or 0))
+        while self._waking and self.using.plus(self._cpu_of(self._waking[0])).millicpu <= self.allowance.millicpu:
+            number = self._waking.pop(0)
+            self.using, self._turns[number].paused = self.using.plus(self._cpu_of(number)), False
+            self._commands.append(Continue(number))
+        if not self._waking:
+            for kind in list(self._queues):
+                self._fill(kind, now)
+        commands, self._commands = self._commands, []
+        return commands
+
+    def _fill(self, kind: Kind, now: float) -> None:
+        queue, resources = self._queues[kind], kind.policy.resources
+        while queue and self._free_workers and self.using.plus(resources).within(self.allowance):
+            side_by_side = min(self._workers, _how_many(resources, self.allowance))
+            by_time = TURN_SECONDS / max(self._seconds.get(kind, TURN_SECONDS), 1e-6)
+            size = max(1, min(TURN_TASKS, int(by_time), len(queue) // side_by_side))
+            tasks = [queue.popleft() for _ in range(size)]
+            self._turn_count += 1
+            self._turns[self._turn_count] = turn = _Turn(kind, tasks)
+            turn.start_clock(now + START_UP_SECONDS)
+            self.using = self.using.plus(resources)
+            self.queued -= size
+            self._free_workers -= 1
+            self._commands.append(Dispatch(self._turn_count, kind, tasks))
+        if not queue:
+            del self._queues[kind]
+
+    def _cpu_of(self, turn: int) -> Resources:
+        return Resources(self._turns[turn].kind.policy.resources.millicpu)
+
+    def _close(self, number: int) -> None:
+        if self._turns[number].paused:
+            self.using = self.using.plus(self._cpu_of(number))
+            self._waking = [other for other in self._waking if other != number]
+        self.using = self.using.plus(self._turns.pop(number).kind.policy.resources, -1)
+        self._free_workers += 1
+        self._commands.append(Release(number))
+
+
+def _how_many(each: Resources, room: Resources) -> int:
+    if not each.within(room):
+        return 0
+    return min(have // need for need, have in zip(each, room, strict=True) if need)

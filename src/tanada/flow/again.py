@@ -1,0 +1,136 @@
+"""Resumes a run, or starts a variant of it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tanada.errors import InvalidInput, NotFound
+from tanada.flow import loading
+from tanada.flow.launch import Earlier, launch
+from tanada.flow.run import Run
+from tanada.flow.workflow import Workflow
+from tanada.store.records import Status
+from tanada.values.channel import Mismatch
+from tanada.values.encoded import Encoded, digest_of
+from tanada.values.usercode import SCRIPT, user_modules
+
+
+class Again:
+    """A resume takes the code and the input files as they are now. A rerun takes the recorded ones, unless `latest`."""
+
+    def __init__(self, run: Run[Any], *, resumes: bool, latest: bool = False) -> None:
+        self._run, self._runs, self._resumes, self._latest = run, run._store.runs, resumes, latest or resumes
+        self._record, self._details = self._runs.get(run.id), self._runs.details(run.id)
+        self._folder = Path(self._details["cwd"]) if Path(self._details["cwd"]).is_dir() else Path.cwd()
+        if resumes and self._record.status not in (Status.Failed, Status.Canceled):
+            advice = "tanada rerun" if self._record.status is Status.Completed else "tanada cancel"
+            raise InvalidInput(
+                f"Run {run.id} is {self._record.status}, so it cannot be resumed. See: {advice} {run.id}"
+            )
+        self._kept: dict[str, Any] = {}
+        self._snapshot_folder: Path | None = None
+        with contextlib.chdir(self._folder):
+            self.workflow = self._find_workflow()
+
+    def launch(self, changes: dict[str, Any], *, wait: bool = True, **options: Any) -> Run[Any]:
+        record, stored = self._record, self._runs.inputs(self._run.id)
+        channels = self.workflow.signature.channels
+        inputs = {name: self._input(name, data) for name, data in stored.items() if name in channels.keys() - changes}
+        origins = {name: origin for name, origin in self._details["origins"].items() if name in inputs}
+        earlier = Earlier(record.id, self._resumes, {**self._kept, "origins": origins})
+        workflow = self.workflow.options(name=record.name, tags=record.tags, workers=self._details["workers"])
+        inputs |= {name: self._anchored(name, value) for name, value in changes.items()}
+        with contextlib.chdir(self._folder), self._snapshot_imports():
+            return launch(workflow.options(**options), (), inputs, wait=wait, earlier=earlier)
+
+    def _anchored(self, name: str, value: Any) -> Any:
+        """A path among the changes is meant from here, not from the folder of the earlier run."""
+        channel = self.workflow.signature.channels.get(name)
+        is_path = channel and any({"table", "file", "model"} & set(option.tags) for option in channel.alternatives())
+        return (
+            str(Path(value).absolute()) if is_path and isinstance(value, str | Path) and Path(value).exists() else value
+        )
+
+    def _input(self, name: str, data: Encoded) -> Any:
+        origin = self._details["origins"].get(name)
+        if origin and self._latest:
+            from tanada.tables.dataset import Dataset
+
+            with contextlib.suppress(InvalidInput, NotFound):  # the file is gone, but the run has a copy
+                rows: Dataset[Any] = Dataset(origin["location"], **origin["options"])
+                if rows.columns:
+                    return rows
+        try:
+            return self._run._decoded(data, self.workflow.signature.channels[name])
+        except Mismatch:  # the check will say what no longer fits
+            return self._run._decoded(data)
+
+    def _find_workflow(self) -> Workflow[Any, Any]:
+        entry, files = self._details["entry"], self._details["files"]
+        name, relative = entry["name"], entry["file"] and Path(entry["file"])
+        at_hand = getattr(sys.modules.get(entry["module"] or "__main__"), name, None)
+        place = files.get(entry["file"])
+        if not isinstance(at_hand, Workflow) or (place and str(Path(at_hand.signature.place.file).absolute()) != place):
+            at_hand = self._run._workflow
+        if relative is None or not name.isidentifier():
+            if at_hand is None:
+                raise InvalidInput(
+                    f"{self._record.workflow} was defined in a notebook or inside a function, so it cannot be loaded "
+                    f'here. Define it again there, then call td.get_run("{self._run.id}").resume() or .rerun().'
+                )
+            return at_hand
+        snapshot = self._runs.snapshot(self._run.id)
+        unchanged = all(_content(path) == snapshot[key] for key, path in files.items())
+        if Path(place).is_file() and (unchanged or self._latest):
+            if at_hand is not None and (unchanged or self._run._workflow is None):
+                return at_hand
+            return loading.load_file(Path(place).parents[len(relative.parts) - 1], relative, name, entry["module"])
+        self._snapshot_folder = _unpacked(snapshot, self._run._store.settings.home)
+        self._kept = {"files": files, "git": self._details["git"]}
+        self._modules: dict[str, Any] = {}
+        with self._snapshot_imports():
+            return loading.load_file(self._snapshot_folder, relative, name, entry["module"])
+
+    @contextlib.contextmanager
+    def _snapshot_imports(self) -> Iterator[None]:
+        """Puts the snapshot's modules in the place of the caller's own, for a while."""
+        if self._snapshot_folder is None:
+            yield
+            return
+        path = sys.path[:]
+        sys.path.insert(0, str(self._snapshot_folder))
+        own = _take_user_modules()
+        sys.modules.update(self._modules)
+        try:
+            yield
+        finally:
+            self._modules = _take_user_modules()
+            sys.modules.update(own)
+            sys.path[:] = path
+
+
+def _take_user_modules() -> dict[str, Any]:
+    names = {module.__name__ for module in user_modules()} | {SCRIPT}
+    return {name: sys.modules.pop(name) for name in names - {"__main__"} if name in sys.modules}
+
+
+def _content(path: str) -> bytes | None:
+    return Path(path).read_bytes() if Path(path).is_file() else None
+
+
+def _unpacked(snapshot: dict[str, bytes], home: Path) -> Path:
+    folder = home / "code" / digest_of(repr(sorted(snapshot.items())).encode())
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
+            for name, content in snapshot.items():
+                Path(draft, "code", name).parent.mkdir(parents=True, exist_ok=True)
+                Path(draft, "code", name).write_bytes(content)
+            with contextlib.suppress(OSError):  # another process was quicker
+                Path(draft, "code").rename(folder)
+    return folder

@@ -1,0 +1,212 @@
+"""Turns a workflow's body into a plan, checking every edge and collecting every mistake."""
+
+from __future__ import annotations
+
+import contextlib
+import graphlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from tanada.engine import code, logbook, machine
+from tanada.engine.plan import MAX_STEPS, Kind, Node, Policy, Ref
+from tanada.errors import CheckFailed, InvalidInput, Mistake, listed
+from tanada.flow.calls import Call
+from tanada.flow.decorated import TRACE
+from tanada.flow.future import Future
+from tanada.flow.places import Place, here
+from tanada.flow.staging import StagingIO
+from tanada.settings import format_size
+from tanada.store.artifacts import Artifacts
+from tanada.store.records import Link
+from tanada.values.channel import Channel, Mismatch, Verdict
+from tanada.values.containers import SequenceChannel
+from tanada.values.encoded import Encoded, leaves
+from tanada.values.resolve import ANY
+
+if TYPE_CHECKING:
+    from tanada.flow.operator import Operator
+
+_REFUSED: Any = object()
+_MAX_REPEATS = 1000  # of one mistake; a `while` on a future would never end
+
+
+class Trace:
+    def __init__(self, artifacts: Artifacts, run_id: str) -> None:
+        self.io = StagingIO(artifacts, run_id, self._connect)
+        self.logbook = logbook.Logbook(self.io)
+        self.nodes: list[Node] = []
+        self.gates: dict[int, int] = {}  # of each td.when: the node of its result -> that of its condition
+        self.kinds: dict[tuple[int, Policy], Kind] = {}
+        self.files: set[str] = set()
+        self.values: dict[int, Any] = {}
+        self.links: list[Link] = []
+        self.mistakes: Counter[Mistake] = Counter()
+        self.unsure = False
+        self.places: dict[Kind, Place] = {}
+        self._packed: dict[int, tuple[Operator[Any, Any], Any]] = {}
+        self._names: Counter[str] = Counter(workflow=1)
+        self._guards: list[tuple[int, bool]] = []
+        self._sites: dict[Place, str] = {}
+        self._problems: list[str] = []
+        self._reordered: Place | None = None
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        from tanada.flow.pydantic_futures import allowing_futures
+
+        tokens = TRACE.set(self), logbook.of_trace.set(self.logbook)
+        try:
+            with allowing_futures():
+                yield
+        finally:
+            TRACE.reset(tokens[0])
+            logbook.of_trace.reset(tokens[1])
+
+    @contextlib.contextmanager
+    def guarded(self, gate: int, answer: bool) -> Iterator[None]:
+        self._guards.append((gate, answer))
+        try:
+            yield
+        finally:
+            self._guards.pop()
+
+    def refuse(self, message: str, place: Place | None = None) -> None:
+        if TRACE.get() is not self:
+            raise InvalidInput(f"{message} A future means nothing outside its workflow: read run.result instead.")
+        mistake = (place or here()).mistake(message)
+        self.mistakes[mistake] += 1
+        if self.mistakes[mistake] > _MAX_REPEATS:
+            raise CheckFailed(list(self.mistakes))
+
+    def wire(self, channel: Channel, value: Any, what: str, place: Place | None = None) -> Encoded:
+        """The value with references where it holds futures. `what` starts the message if it does not fit."""
+        self._problems = []
+        try:
+            data = self.io.encode(channel, value)
+        except Mismatch as mismatch:
+            data, self._problems = _REFUSED, [*self._problems, str(mismatch)]
+        except (InvalidInput, OSError) as error:
+            data, self._problems = _REFUSED, [*self._problems, f"cannot be read: {error}"]
+        for problem in self._problems:
+            self.refuse(f"{what} {problem}", place)
+        if data is not _REFUSED:
+            self.values.update((id(leaf), leaf) for leaf in leaves(data) if type(leaf) is not Ref)
+        return data
+
+    @staticmethod
+    def refused(data: Encoded) -> bool:
+        return data is _REFUSED
+
+    def _connect(self, channel: Channel, future: Future) -> Ref:
+        if future._trace is not self:
+            raise Mismatch(f"got {future._label}, a future of another run. Use that run's result.")
+        guard = self.nodes[future._ref.node].guard
+        if guard and guard not in self._guards:
+            raise Mismatch(f"got {future._label}, which only exists in a branch of td.when. Return it from the lambda.")
+        verdict = Verdict()
+        channel.check(future._channel, future._label, verdict)
+        self._problems += verdict.problems
+        self.unsure |= verdict.unsure
+        return future._ref
+
+    def add(self, name: str, action: Kind | str, arguments: dict[str, Encoded]) -> int:
+        if TRACE.get() is not self:
+            self.refuse(f"{name} cannot be worked out here.")
+        if len(self.nodes) >= MAX_STEPS:
+            raise InvalidInput(f"A run can have {MAX_STEPS:,} steps. Give each step several items.")
+        place = here()
+        node = Node(name, action, arguments, self._sites.get(place) or self._sites.setdefault(place, str(place)))
+        node.needs = tuple({leaf.node for leaf in leaves(arguments) if type(leaf) is Ref})
+        node.guard = self._guards[-1] if self._guards else None
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def call(
+        self, operator: Operator[Any, Any], positional: tuple[Any, ...], named: dict[str, Any], over: str | None = None
+    ) -> Any:
+        signature = operator.signature
+        self.mistakes.update(dict.fromkeys(signature.problems, 0))
+        given, problems = signature.bind(positional, named)
+        for problem in problems:
+            self.refuse(problem)
+        arguments = {}
+        for name, value in given.items():
+            channel, what = signature.channels[name], f"{operator.__name__}({name}=...)"
+            if name == over:
+                channel, what = SequenceChannel(channel), f"{operator.__name__}.map(...)"
+                value = (
+                    value if isinstance(value, Future | str | dict) or not hasattr(value, "__iter__") else list(value)
+                )
+            arguments[name] = self.wire(channel, value, what)
+        wired = {name: data for name, data in arguments.items() if data is not _REFUSED and name != over}
+        call = Call(self, signature, given, wired)
+        result = (operator.derive(call) or call.result) if operator.derive else call.with_passing_columns()
+        policy = operator.policy
+        if call.secrets:
+            policy = policy._replace(secrets=(*policy.secrets, *call.secrets))
+        name = self._unique(operator.name)
+        number = self.add(name, self._kind(operator.original, policy), arguments)
+        self.nodes[number].over = over
+        return Future(self, Ref(number), SequenceChannel(result) if over else result, name)
+
+    def order(self, future: Future, others: Any) -> None:
+        earlier = self.wire(ANY, list(others), "after(...)")
+        number = self.gates.get(future._ref.node, future._ref.node)
+        added = [leaf.node for leaf in leaves(earlier) if type(leaf) is Ref]
+        if not added and earlier is not _REFUSED and any(earlier):
+            self.refuse("after(...) takes the futures that operators return.")
+        self.nodes[number].after += tuple(added)
+        if any(other >= number for other in added):
+            self._reordered = here()
+
+    def check_order(self) -> None:
+        if self._reordered:
+            try:
+                graphlib.TopologicalSorter(dict(enumerate(node.waits_for for node in self.nodes))).prepare()
+            except graphlib.CycleError as cycle:
+                names = listed(dict.fromkeys(self.nodes[number].name for number in cycle.args[1]))
+                self.refuse(f"after(...) makes {names} wait for each other. Remove one.", self._reordered)
+
+    def _unique(self, name: str) -> str:
+        unique = name
+        while self._names[unique]:
+            self._names[name] += 1
+            unique = f"{name}_{self._names[name]}"
+        self._names[unique] = 1
+        return unique
+
+    def _kind(self, operator: Operator[Any, Any], policy: Policy) -> Kind | str:
+        key = id(operator), policy
+        if key not in self.kinds:
+            if id(operator) not in self._packed:
+                self._packed[id(operator)] = operator, self._pack(operator)
+            if (packed := self._packed[id(operator)][1]) is None:
+                return "refused"
+            self.kinds[key] = Kind(len(self.kinds), operator.__name__, policy, packed)
+            self.places[self.kinds[key]] = here()
+            self._check_size(operator.__name__, policy)
+        return self.kinds[key]
+
+    def _pack(self, operator: Operator[Any, Any]) -> Any:
+        try:
+            packed, files = code.pack(operator)
+        except Exception as error:
+            self.refuse(
+                f"{operator.__name__} uses something that cannot be sent to a worker ({error}). "
+                "Create it inside the operator, or pass it in as an input.",
+                operator.signature.place,
+            )
+            return None
+        self.files |= files
+        return packed
+
+    def _check_size(self, name: str, policy: Policy) -> None:
+        wanted, total = policy.resources, machine.capacity()
+        if wanted.millicpu > total.millicpu:
+            self.refuse(
+                f"{name} asks for cpu={wanted.millicpu / 1000:g}, but this machine has {total.millicpu / 1000:g}."
+            )
+        if wanted.memory > total.memory:
+            sizes = format_size(wanted.memory), format_size(total.memory)
+            self.refuse(f"{name} asks for {sizes[0]} of memory, but this machine has {sizes[1]}.")
