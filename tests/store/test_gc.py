@@ -95,6 +95,20 @@ def test_a_document_goes_with_the_last_run_that_uses_it(store, finished):
         store.document(code)
 
 
+def test_a_snapshot_that_is_used_again_after_gc_chose_it_survives(store, finished, monkeypatch):
+    files, again = {"a.py": b"code"}, []
+    store.runs.delete(finished(snapshot=files))
+
+    def use_first():
+        monkeypatch.undo()
+        again.append(finished(snapshot=files))
+        return store.database.write()
+
+    monkeypatch.setattr(store.database, "write", use_first)
+    assert collect(store) == (0, 0)
+    assert store.runs.snapshot(again[0]) == files
+
+
 def test_checkpoints_stay_while_their_run_can_resume(store, start, finished):
     kept = [start().run_id, finished(Changes(status=Status.Failed)), new_run_id(), "my-notes"]
     deleted = finished(Changes(status=Status.Canceled))

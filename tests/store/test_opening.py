@@ -136,7 +136,8 @@ def test_a_run_imports_nothing_heavy(processes):
             Store(Settings.from_environment()).runs.create(NewRun(new_run_id(), "n", "w")).commit(Changes())
         print(*sys.modules)
     """)
-    assert {"alembic", "fsspec", "numpy", "pyarrow", "pydantic", "tanada.store.search"}.isdisjoint(loaded.split())
+    heavy = {"alembic", "fsspec", "numpy", "pyarrow", "pydantic", "sqlalchemy.dialects.postgresql"}
+    assert heavy.isdisjoint(loaded.split())
 
 
 def test_a_worker_writes_artifacts_without_sqlalchemy_or_fsspec(processes, tmp_path):

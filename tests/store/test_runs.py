@@ -249,6 +249,7 @@ def test_cancel_reaches_the_owner_but_not_the_next_one(store, start):
     assert lease.heartbeat()
     lease.commit(Changes(status=Status.Canceled))
     assert not store.runs.request_cancel(lease.run_id)
+    assert not lease.heartbeat()
     assert not store.runs.take_over(lease.run_id).heartbeat()
 
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import shutil
 import time
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, func, select
 
@@ -24,8 +24,6 @@ from tanada.store.schema import blob_uses, deleted_runs, document_uses, document
 from tanada.store.store import Store
 
 GRACE_PERIOD = 24 * 3600.0  # a run writes its inputs before it is recorded
-
-_Transaction: TypeAlias = Callable[[], AbstractContextManager[Connection]]
 
 
 class Freed(NamedTuple):
@@ -52,7 +50,6 @@ class _Sweep:
 
     def __init__(self, store: Store, dry_run: bool, deleted: set[str], cutoff: float) -> None:
         self._store, self._dry_run, self._deleted, self._cutoff = store, dry_run, deleted, cutoff
-        self._deciding: _Transaction = store.database.read if dry_run else store.database.write
         self._still_with_files: set[str] = set()
 
     def blobs(self) -> list[int]:
@@ -61,13 +58,12 @@ class _Sweep:
         freed: list[StoredFile] = []
         for group in in_groups(files):
             with self._store.database.read() as connection:  # most groups need no turn as the writer
-                candidates = self._unused(connection, group, recent)
-            if candidates:
-                with self._deciding() as connection:
-                    unused = self._unused(connection, candidates, recent)
-                    if not self._dry_run:
-                        self._store.artifacts.delete(file.key for file in unused)
-                freed += unused
+                unused = self._unused(connection, group, recent)
+            if unused and not self._dry_run:
+                with self._store.database.write() as connection:
+                    unused = self._unused(connection, unused, recent)
+                    self._store.artifacts.delete(file.key for file in unused)
+            freed += unused
         self._still_with_files = {run_id_of(file.key) for file in set(files).difference(freed)}
         return [file.size for file in freed]
 
@@ -96,14 +92,16 @@ class _Sweep:
         return sizes
 
     def documents(self) -> list[int]:
+        manifests: set[str] = set()
         with self._store.database.read() as connection:
-            if not _unused_documents(connection):
-                return []
-        with self._deciding() as connection:
-            unused = _unused_documents(connection)
-            for digests in () if self._dry_run else in_groups(unused):
-                connection.execute(documents.delete().where(documents.c.digest.in_(digests)))
-        return list(unused.values())
+            sizes = dict(connection.execute(select(documents.c.digest, func.length(documents.c.content))).all())
+            unused = _unused_documents(connection, set(sizes), manifests)
+        if unused and not self._dry_run:
+            with self._store.database.write() as connection:
+                unused = _unused_documents(connection, unused, manifests)
+                for digests in in_groups(unused):
+                    connection.execute(documents.delete().where(documents.c.digest.in_(digests)))
+        return [sizes[digest] for digest in unused]
 
     def forget_deleted_runs(self) -> None:
         for ids in in_groups(self._deleted - self._still_with_files):
@@ -119,10 +117,10 @@ def _present(connection: Connection, column: Column[str], values: Collection[str
     return set(connection.scalars(select(column).where(column.in_(values)).distinct()))
 
 
-def _unused_documents(connection: Connection) -> dict[str, int]:
-    sizes = select(documents.c.digest, func.length(documents.c.content))
-    unused = dict(connection.execute(sizes.where(documents.c.digest.not_in(select(document_uses.c.digest)))).all())
-    for manifest in connection.scalars(select(run_contents.c.snapshot).distinct()).all():
-        for digest in (manifest, *read_mapping(connection, manifest).values()):
-            unused.pop(digest, None)
+def _unused_documents(connection: Connection, candidates: set[str], manifests_seen: set[str]) -> set[str]:
+    """Manifests never change, so a second look needs to read only those that are new."""
+    unused = candidates.difference(connection.scalars(select(document_uses.c.digest).distinct()))
+    for manifest in set(connection.scalars(select(run_contents.c.snapshot).distinct())) - manifests_seen:
+        unused.difference_update([manifest], read_mapping(connection, manifest).values())
+        manifests_seen.add(manifest)
     return unused

@@ -30,7 +30,7 @@ class Lease:
         self._mine = (leases.c.run == run) & (leases.c.token == token)
         self._cancel_flag = select(leases.c.cancel).where(self._mine)
         self._last_beat = time.monotonic()
-        self._ended = False
+        self._ending = False
         # These mirror what is committed, which spares most commits several queries.
         self._durable_keys: set[str] = set()
         self._steps_with_blobs: set[str] = set()
@@ -73,12 +73,12 @@ class Lease:
                 connection.execute(run_contents.update().where(run_contents.c.run == self._run), contents)
             self._set_facts(connection, changes)
             self._set_status(connection, changes)
+            self._ending = changes.status in FINISHED  # before another thread can see that the lease is gone
         self._durable_keys |= new_keys
         self._steps_with_blobs.update(step for step, _ in uses.blobs)
         for name in changes.dropped_steps:
             self._replayed.pop(name, None)
         self._replayed.update(replays)
-        self._ended = changes.status in FINISHED
 
     def _replays(self, changes: Changes) -> dict[str, tuple[str, str]]:
         """The steps that newly reuse another step. Recording a step again must not repeat its logs."""
@@ -127,14 +127,14 @@ class Lease:
 
     def heartbeat(self) -> bool:
         """Shows other hosts that the owner lives, and tells whether a cancel was requested. Cheap to call often."""
-        if self._ended:
-            return False
-        if time.monotonic() - self._last_beat >= HEARTBEAT_INTERVAL:
-            with self._fenced() as connection:
-                connection.execute(leases.update().where(self._mine), {"heartbeat": time.time()})
-            self._last_beat = time.monotonic()
-        with self._database.read() as connection:
-            return self._check(connection)
+        with self._unless_ended():
+            if time.monotonic() - self._last_beat >= HEARTBEAT_INTERVAL:
+                with self._fenced() as connection:
+                    connection.execute(leases.update().where(self._mine), {"heartbeat": time.time()})
+                self._last_beat = time.monotonic()
+            with self._database.read() as connection:
+                return self._check(connection)
+        return False
 
     def hand_to(self, pid: int) -> None:
         """Names the process on this host that will adopt the run. Does nothing if it has already done so."""
@@ -161,8 +161,8 @@ class Lease:
 
     def release(self, keys: Collection[str]) -> None:
         """Lets other runs compute keys that this one claimed."""
-        if keys and not self._ended:
-            with self._fenced() as connection:
+        if keys:
+            with self._unless_ended(), self._fenced() as connection:
                 cache.release(connection, self._run, keys)
 
     def last_basis(self, operator: str, step_name: str) -> dict[str, Any] | None:
@@ -178,6 +178,15 @@ class Lease:
             with self._fenced() as connection:
                 require_blobs(self._artifacts, uses.keys)
                 uses.record(connection, self._run)
+
+    @contextmanager
+    def _unless_ended(self) -> Iterator[None]:
+        """Upkeep that comes just after this lease ended its own run has lost nothing."""
+        try:
+            yield
+        except LeaseLost:
+            if not self._ending:
+                raise
 
     @contextmanager
     def _fenced(self) -> Iterator[Connection]:

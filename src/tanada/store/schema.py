@@ -39,7 +39,8 @@ def _key(name: str, kind: Any = Text) -> Column[Any]:
 
 
 def _sparse_index(name: str, present: Column[Any], *columns: Column[Any]) -> None:
-    Index(name, *columns, sqlite_where=present.is_not(None), postgresql_where=present.is_not(None))
+    """Naming `postgresql_where` here would import that whole dialect at every start."""
+    Index(name, *columns, sqlite_where=present.is_not(None))
 
 
 runs = Table(

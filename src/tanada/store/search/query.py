@@ -54,17 +54,20 @@ class Search:
 
     def _race(self, connection: Connection, sieve: Sieve, start: Position | None, wanted: int) -> list[Position]:
         found: list[Position] = []
+        latest: list[Position] = []
         budget = FIRST_BUDGET
         for stretch in self._stretches(start):
             if stretch.holds_every_match:  # then the walk already keeps to these conditions' range
                 sieve.disregard(stretch.own)
             while not stretch.exhausted:
-                # A first mask is worth more than it costs: it speeds up the walk as well.
-                sieve.tighten(budget * _GROWTH if sieve.share == 1 and budget > FIRST_BUDGET else budget)
+                if len(latest) * _GROWTH**2 < wanted - len(found):  # else two more rounds should fill the page
+                    # A first mask is worth more than it costs, since it speeds up the walk as well.
+                    sieve.tighten(budget * _GROWTH if sieve.share == 1 and budget > FIRST_BUDGET else budget)
                 if sieve.passing <= budget:
                     return found + self._gather(connection, sieve, found[-1] if found else start, wanted - len(found))
                 rows = int(budget / (sieve.share + 1 / ENTRIES_PER_PROBE)) if sieve.can_gather else None
-                found += stretch.walk(connection, sieve, rows, wanted - len(found))
+                latest = stretch.walk(connection, sieve, rows, wanted - len(found))
+                found += latest
                 if len(found) == wanted:
                     return found
                 budget *= _GROWTH
