@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 import time
-import unicodedata
 from enum import Enum
 from typing import Any
 
@@ -13,14 +11,12 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from tanada.errors import InvalidInput, NotFound, did_you_mean, listed
 from tanada.store.artifacts import Artifacts
 from tanada.store.database import Database, storable
+from tanada.store.names import check_name, parse_reference
 from tanada.store.records import AliasMove, ModelVersion
 from tanada.store.schema import alias_moves, model_aliases, model_blobs, model_versions, runs
 from tanada.store.sqlite import insert_rows
 from tanada.store.uses import blob_keys, require_blobs
 from tanada.values.encoded import Blob, Encoded, dumps, loads
-
-LONGEST_NAME = 128
-_REFERENCE = re.compile(r"([^:@]+)(?::([0-9]{1,9})|@([^:@]+))?")
 
 
 class _Any(Enum):
@@ -28,28 +24,6 @@ class _Any(Enum):
 
 
 ANY = _Any.ANY
-
-
-def check_name(name: str, what: str = "model name") -> None:
-    """Refuses a model name or an alias that would not be safe in a reference, a URL or a file name."""
-    if not (isinstance(name, str) and len(name) <= LONGEST_NAME and name[:1].isalnum() and all(map(_fits_name, name))):
-        raise InvalidInput(
-            f"{name!r} is not a valid {what}. Use up to {LONGEST_NAME} letters, digits, "
-            '"-", "_" and ".", starting with a letter or a digit.'
-        )
-
-
-def _fits_name(character: str) -> bool:
-    return character in "-_." or unicodedata.category(character)[0] in "LMN"  # many scripts write vowels as marks
-
-
-def parse_reference(reference: str) -> tuple[str, int | None, str | None]:
-    """The name, version and alias in "churn", "churn:3" or "churn@production"."""
-    found = _REFERENCE.fullmatch(storable(reference)) if isinstance(reference, str) else None
-    if not found:
-        raise InvalidInput(f'{reference!r} does not name a model. Write "churn", "churn:3" or "churn@production".')
-    name, version, alias = found.groups()
-    return name, None if version is None else int(version), alias
 
 
 class Models:
