@@ -106,7 +106,7 @@ def fill_mlflow() -> None:
         for table, rows in tables.items():
             places = ", ".join("?" * len(rows[0]))
             database.executemany(f"INSERT INTO {table} (run_uuid, {columns[table]}) VALUES ({places})", rows)
-        database.execute("ANALYZE")
+        database.execute("ANALYZE")  # without statistics, its searches take minutes
 
 
 def ask(search: Callable[[Query], Found], spell: Callable[[Any], Any]) -> Figures:
