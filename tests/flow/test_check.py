@@ -227,7 +227,7 @@ def anything(kind: str) -> Any:
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (lambda: ages(anything("table")), r'ages\(rows=...\) needs Dataset\[Person\].*"age"'),
+        (lambda: ages(anything("table")), r'(?s)ages\(rows=...\) needs Dataset\[Person\].*"age"'),
         (lambda: scale.options(retries=3)(anything("text")), r"failed:\nscale\(x=...\) needs float, but got str"),
         (lambda: anything("text"), "The result of late needs float, but got str"),
         (lambda: anything("text")["key"], "anything gave no 'key'"),
@@ -252,7 +252,7 @@ def test_an_operator_must_return_what_it_declares():
     def flow() -> None:
         wrong()
 
-    with pytest.raises(td.RunFailed, match=r'The result of wrong needs Dataset\[Person\].*"age"'):
+    with pytest.raises(td.RunFailed, match=r'(?s)The result of wrong needs Dataset\[Person\].*"age"'):
         flow.run()
 
 

@@ -9,14 +9,14 @@ from tanada import ops
 @td.workflow
 def challenge(rows: td.Dataset, depth: int) -> bool:
     model = ops.train_decision_tree(rows, "species", max_depth=depth)
-    return ops.promote(model, "birds@production", rows, metric="accuracy")
+    return ops.promote(model, "birds@production", rows, metric="logloss")
 
 
 def test_promote_moves_the_alias_only_for_a_better_model(penguins_csv):
     runs = [challenge.run(penguins_csv, depth) for depth in (2, 1, 6, 6)]
     assert [run.result for run in runs] == [True, False, True, True]
     assert td.load_model("birds@production").version == td.load_model("birds").version == "birds:2"
-    assert runs[1].metrics["accuracy_of_candidate"] < runs[1].metrics["accuracy_of_production"]
+    assert runs[1].metrics["logloss_of_candidate"] > runs[1].metrics["logloss_of_production"]
     assert ("promote", "output", "model", "birds:2") in runs[2].lineage
 
 
@@ -24,10 +24,10 @@ def test_the_cache_sees_the_model_behind_an_alias(penguins_csv):
     @td.workflow
     def score(rows: td.Dataset, model: td.Model) -> tuple[float, float]:
         loaded = td.load_model("birds@production")
-        return ops.evaluate(model, rows)["accuracy"], ops.evaluate(loaded, rows)["accuracy"]
+        return ops.evaluate(model, rows)["logloss"], ops.evaluate(loaded, rows)["logloss"]
 
     for depth in (1, 6):
-        expected = challenge.run(penguins_csv, depth).metrics["accuracy_of_candidate"]
+        expected = challenge.run(penguins_csv, depth).metrics["logloss_of_candidate"]
         run = score.run(penguins_csv, "birds@production")
         assert run.result == (expected, expected)
     assert ("", "input", "model", "birds:2") in run.lineage

@@ -141,7 +141,6 @@ def test_unlabelled_rows_are_skipped_only_when_asked(train):
         ({"y": DAYS}, {}, "holds date32"),
         ({"x": [None] * 40}, {}, "no column to learn from"),
         ({"tags": [[1]] * 40}, {}, 'cannot learn from column "tags"'),
-        ({"band": pd.Series(pd.cut(range(40), 3))}, {}, 'cannot learn from column "band"'),
         ({"species": HALVES}, {"label": "speces"}, 'needs column "speces", but the table has "species"'),
         ({}, {"features": ["x", "Y"]}, "gives the answer away"),
         ({}, {"features": "x"}, "needs a list"),

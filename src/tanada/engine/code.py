@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 import linecache
-import os
 import pickle
-import sys
-import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 from tanada.engine.messages import Load
 from tanada.engine.plan import Code
+from tanada.engine.script_names import publish
 from tanada.values import usercode
 from tanada.values.channel import ValueIO
 from tanada.values.encoded import Encoded
@@ -36,7 +34,7 @@ def _fingerprint(operator: Runnable) -> Fingerprint:
 def pack(operator: Runnable) -> tuple[Code, set[str]]:
     """Also gives the files that the code is written in."""
     found = _fingerprint(operator)
-    parcel = operator, {name: value for name, value in found.from_entry.items() if name.isidentifier()}
+    parcel = operator, found.named
     code = Code(
         pickled=usercode.dumps(parcel, with_modules=False),
         with_modules=functools.partial(_with_modules, parcel),
@@ -78,40 +76,5 @@ def unpack(load: Load, ask: Callable[..., Any]) -> Runnable:
         elif problem:
             raise problem
     assert parcel is not None
-    _publish(parcel[1])
+    publish(parcel[1])
     return parcel[0]  # type: ignore[no-any-return]
-
-
-def _publish(from_entry: dict[str, Any]) -> None:
-    """Lets a step pickle the script's functions and classes, as multiprocessing does, though no script ran here."""
-    for name, value in from_entry.items():
-        setattr(sys.modules.setdefault(value.__module__, types.ModuleType(value.__module__)), name, value)
-    if from_entry:
-        from multiprocessing.reduction import ForkingPickler
-
-        ForkingPickler.reducer_override = _reduce_for_child  # type: ignore[method-assign]
-        _pickled_once.cache_clear()
-
-
-def _reduce_for_child(pickler: Any, value: Any) -> Any:
-    if isinstance(value, type | types.FunctionType) and value.__module__ in usercode.ENTRY_MODULES:
-        return _find_or_load, (os.getpid(), id(value), _pickled_once(value))
-    return NotImplemented
-
-
-_known: dict[tuple[int, int], Any] = {}
-
-
-@functools.cache
-def _pickled_once(value: Any) -> bytes:
-    _known[os.getpid(), id(value)] = value
-    return usercode.dumps(value, with_modules=False)
-
-
-def _find_or_load(pid: int, address: int, content: bytes) -> Any:
-    """A forked child has the function already, with the globals that its other functions share."""
-    if (pid, address) not in _known:
-        loaded = pickle.loads(content)
-        inherited = getattr(sys.modules.get(loaded.__module__), loaded.__name__, None)
-        _known[pid, address] = inherited if id(inherited) == address else loaded
-    return _known[pid, address]

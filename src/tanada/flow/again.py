@@ -58,11 +58,11 @@ class Again:
 
     def _input(self, name: str, data: Encoded) -> Any:
         origin = self._details["origins"].get(name)
-        if origin and self._latest:
+        if origin and origin["options"] is not None and self._latest:
             from tanada.tables.dataset import Dataset
 
             with contextlib.suppress(InvalidInput, NotFound):  # the file is gone, but the run has a copy
-                rows: Dataset[Any] = Dataset(origin["location"], **origin["options"])
+                rows: Dataset[Any] = Dataset(origin["places"], **origin["options"])
                 if rows.columns:
                     return rows
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -140,10 +141,8 @@ def _job(workflow: Workflow[Any, Any], checked: _Checked, run_id: str, earlier: 
         provenance.packages(),
         notes=options.get("notes", ""),
     )
-    links = [
-        *trace.links,
-        *(Link("", "input", "table", str(origin["location"])) for origin in details["origins"].values()),
-    ]
+    tables = [place for origin in details["origins"].values() for place in origin["places"]]
+    links = [*trace.links, *(Link("", "input", "table", place) for place in tables)]
     links += [Link("", "input", "file", value.path) for value in values if isinstance(value, Source)]
     makers = {value.key.partition("/")[0] for value in values if isinstance(value, Blob)} - {"", run_id}
     links += [Link("", "input", "run", maker) for maker in sorted(makers)]
@@ -160,5 +159,10 @@ def _without(secret: str, content: bytes) -> bytes:
 
 
 def _origin(value: Any) -> dict[str, Any] | None:
-    """The file that a table was read from."""
-    return value.source if type(value).__module__ == "tanada.tables.dataset" else None
+    """The files that a table was read from. A URL is recorded without its credentials, and is then not read again."""
+    source = value.source if type(value).__module__ == "tanada.tables.dataset" else None
+    if source is None:
+        return None
+    places = source["location"] if isinstance(source["location"], list) else [source["location"]]
+    public = [re.sub(r"(?<=://)[^/]*@|\?.*", "", place) if "://" in place else place for place in places]
+    return {"places": public, "options": source["options"] if public == places else None}

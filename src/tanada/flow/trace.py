@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import graphlib
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,7 @@ class Trace:
         self._guards: list[tuple[int, bool]] = []
         self._sites: dict[Place, str] = {}
         self._problems: list[str] = []
+        self._first_of: dict[tuple[Any, ...], Mistake] = {}
         self._reordered: Place | None = None
 
     @contextlib.contextmanager
@@ -75,6 +77,8 @@ class Trace:
         if TRACE.get() is not self:
             raise InvalidInput(f"{message} A future means nothing outside its workflow: read run.result instead.")
         mistake = (place or here()).mistake(message)
+        # A loop repeats its mistake for step_2, step_3 and so on, and once is enough to read.
+        mistake = self._first_of.setdefault((*mistake[:2], re.sub(r'_\d+\b(?!")', "", message)), mistake)
         self.mistakes[mistake] += 1
         if self.mistakes[mistake] > _MAX_REPEATS:
             raise CheckFailed(list(self.mistakes))

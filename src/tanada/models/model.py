@@ -15,11 +15,12 @@ from tanada.models.files import read_model_file
 from tanada.models.formats import predictor_for
 from tanada.models.pipeline import Pipeline
 from tanada.models.signature import Array, Signature
+from tanada.opaque import Opaque
 
 __all__ = ["Model", "Signature", "as_model"]
 
 
-class Model:
+class Model(Opaque):
     """A trained model: a scikit-learn or LightGBM object, any object with `predict`, or a model's file.
 
     `preprocess` gets the rows before the model does, as a pandas frame if they are a table, and is stored with it.

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic
 
 from tanada.errors import InvalidInput, TanadaError
+from tanada.opaque import Opaque
 from tanada.tables.options import Options
 from tanada.tables.schema import Column, Schema, columns_of
 
@@ -28,7 +29,7 @@ else:
     S = TypeVar("S", bound=Schema, covariant=True)
 
 
-class Dataset(Generic[S]):
+class Dataset(Opaque, Generic[S]):
     """An immutable table. `Dataset[Flower]` in a signature says which columns it must have.
 
     `source` is a pandas, Polars or Arrow table, a dict of columns, a list of row dicts, a Dataset, or the path or URL

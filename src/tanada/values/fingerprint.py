@@ -42,7 +42,7 @@ class Fingerprint(NamedTuple):
     files: set[str]  # where the code is written
     late_files: set[str]  # those imported only inside functions, which a worker reads from disk
     uses_modules: bool  # whether it reaches importable modules, which a worker may find in another state
-    from_entry: dict[str, Any]  # the functions and classes from the script or notebook, by name
+    named: dict[tuple[str, str], Any]  # the user's classes, and the script's functions, by module and name
 
     @property
     def digest(self) -> str:
@@ -85,7 +85,7 @@ class _Walk:
         self.files: set[str] = set()
         self.late_files: set[str] = set()
         self.uses_modules = False
-        self.from_entry: dict[str, Any] = {}
+        self.named: dict[tuple[str, str], Any] = {}
         self._waiting: deque[tuple[str, Any, Any]] = deque()
         self._names: dict[Any, str] = {}
         self._seen: dict[int, tuple[Any, str]] = {}  # keeps each object alive, so that its id is not used again
@@ -109,7 +109,7 @@ class _Walk:
                 self.parts[self._current] = digest_of(repr(describe(value)).encode(errors="backslashreplace"))
             except RecursionError:
                 self.doubts.append(f"{self._current} nests too deeply to be compared")
-        return Fingerprint(self.parts, self.doubts, self.files, self.late_files, self.uses_modules, self.from_entry)
+        return Fingerprint(self.parts, self.doubts, self.files, self.late_files, self.uses_modules, self.named)
 
     def _canon(self, value: Any) -> Any:
         """Something whose repr is equal exactly when two values are."""
@@ -132,10 +132,9 @@ class _Walk:
         return not kind.__flags__ & (1 << 9) and kind.__module__ not in sys.modules  # a C type with a loose name
 
     def _named(self, value: Any, module: str | None, name: str, describe: Any) -> Any:
-        if module in ENTRY_MODULES:
-            self.from_entry[name] = value
-        else:
-            self.uses_modules = True
+        if module in ENTRY_MODULES or isinstance(value, type):
+            self.named[str(module), name] = value
+        self.uses_modules |= module not in ENTRY_MODULES
         return "part", self.add_part(_qualified(module, name), value, describe, key=("object", id(value)))
 
     def _content(self, value: Any) -> Any:

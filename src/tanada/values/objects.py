@@ -147,9 +147,11 @@ class PickledChannel(StoredChannel):
         return {"$": "pickled", "blob": blob, "code": code, "summary": {"class": type(value).__qualname__}}
 
     def load(self, data: dict[str, Any], io: ValueIO) -> Any:
+        from tanada.values.usercode import Unpickler
+
         with Path(io.path(data["blob"])).open("rb") as file:
             try:
-                return self._checked(pickle.load(file))
+                return self._checked(Unpickler(file).load())
             except (ImportError, AttributeError) as error:
                 kind = data["summary"]["class"]
                 raise Mismatch(f"is a pickled {kind}, whose code cannot be imported here: {error}.") from None

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tanada.errors import InvalidInput
+from tanada.opaque import Opaque
 from tanada.values.encoded import ALWAYS_HASHED_BYTES, Source, digest_of
 
 _COST_OF_OPENING = 20_000  # in bytes hashed
 
 
-class _Location(os.PathLike[str]):
+class _Location(Opaque, os.PathLike[str]):
     """Has the methods of `pathlib.Path`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import io
 import os
+import pickle
 import site
 import sys
 import threading
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import CodeType, ModuleType
+from typing import Any, ClassVar
 
 import cloudpickle
 
@@ -61,11 +62,26 @@ def _cached_again(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _located(code: CodeType, file: str) -> CodeType:
+    return code.replace(co_filename=file)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is _LruCache and is_user_module(obj.__module__):  # would be pickled by name alone
             return _cached_again, (obj.__wrapped__, obj.cache_parameters())
+        if type(obj) is CodeType and obj.co_filename:  # cloudpickle forgets the file, which tracebacks need
+            return _located, (obj.replace(co_filename=""), obj.co_filename)
         return super().reducer_override(obj)
+
+
+class Unpickler(pickle.Unpickler):
+    """In a worker, a pickle's classes are the ones that came with the operator, even if their files have changed."""
+
+    classes: ClassVar[dict[tuple[str, str], type]] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        return self.classes.get((module, name)) or super().find_class(module, name)
 
 
 def dumps(value: object, *, with_modules: bool) -> bytes:
