@@ -3,7 +3,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import typer
 
 from tanada.cli.main import app
 
@@ -31,6 +30,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_command_is_documented():
     commands = []
-    for name, command in typer.main.get_command(app).commands.items():
+    for name in app.list_commands(None):
+        command = app.get_command(None, name)
         commands += [f"{name} {inner}" for inner in getattr(command, "commands", ())] or [name]
     assert re.findall(r"^\| `tanada ([a-z]+(?: [a-z]+)?)", (ROOT / "docs/cli.md").read_text(), re.M) == commands

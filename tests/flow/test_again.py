@@ -149,3 +149,28 @@ def test_a_notebook_runs_its_newest_definitions_and_resumes(project):
     newest = td.runs()[0]
     assert any("x * 100" in text for text in newest.code.values())
     assert "defined in a notebook" in project.call("rerun", newest.id, status=2).stderr
+
+
+def test_a_program_that_mends_a_module_and_resumes_gets_the_new_code(project):
+    project.write("prep.py", "def scale(x):\n    return x // 0\n")
+    project.write(
+        "flow.py",
+        """
+        import prep
+
+        @td.operator
+        def step() -> int:
+            return prep.scale(4)
+
+        @td.workflow
+        def flow() -> int:
+            return step()
+
+        try:
+            flow.run()
+        except td.RunFailed as failure:
+            Path("prep.py").write_text("def scale(x):\\n    return x * 100\\n")
+            print(failure.run.resume().result)
+        """,
+    )
+    assert project.call("flow.py").stdout == "400\n"

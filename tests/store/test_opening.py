@@ -65,7 +65,7 @@ def test_an_older_store_is_upgraded_and_then_refused_by_the_old_release(
     assert upgraded.runs.get(run_id).params == {"depth": 3}
     assert "added" in definitions(upgraded.database.path)
     monkeypatch.undo()
-    with pytest.raises(IncompatibleStore, match=r"newer Tanada.*pip install --upgrade tanada"):
+    with pytest.raises(IncompatibleStore, match=r"newer Tanada.*Upgrade Tanada"):
         Store(settings)
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tanada.cli.output import Format, Output, Query, show, table
+import click
+
+from tanada.cli.output import prints_record, show, table
 
 if TYPE_CHECKING:
     from tanada.demo.penguins import Result
@@ -14,7 +16,9 @@ if TYPE_CHECKING:
 _SHOWN = ["island", "bill_length_mm", "body_mass_g", "species", "predicted"]
 
 
-def demo(output: Output = Format.table, query: Query = None) -> None:
+@click.command()
+@prints_record
+def demo(output: str, query: str | None) -> None:
     """Train, compare, register and predict on bundled real data."""
     from tanada.demo.penguins import penguins
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from typing import TYPE_CHECKING, Any
-
-import typer
 
 from tanada.cli.output import table
 from tanada.errors import InvalidInput, did_you_mean
@@ -25,7 +24,7 @@ def parse_inputs(workflow: Workflow[Any, Any], words: list[str]) -> dict[str, An
     channels = workflow.signature.channels
     if "help" not in channels and {"--help", "-h"} & set(words):
         print(describe_inputs(workflow))
-        raise typer.Exit
+        sys.exit(0)
     switches = {name for name, channel in channels.items() if "bool" in map(str, channel.alternatives())}
     inputs: dict[str, Any] = {}
     problems, waiting = [], words[::-1]

@@ -2,62 +2,55 @@
 
 from __future__ import annotations
 
-import os
+import gc
+import importlib
 import signal
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from tanada.cli import demo, models, running, runs, secrets, upkeep
 from tanada.errors import TanadaError
 from tanada.version import __version__
 
-app = typer.Typer(
-    help="Typed, parallel machine-learning workflows. Start with: tanada demo",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-app.command()(demo.demo)
-app.command(context_settings=running.INPUTS_FOLLOW_TARGET)(running.run)
-app.command(context_settings=running.INPUTS_FOLLOW_TARGET)(running.check)
-app.command()(running.resume)
-app.command(context_settings=running.INPUTS_FOLLOW_TARGET)(running.rerun)
-app.command()(running.cancel)
-app.command()(upkeep.gc)
-app.add_typer(runs.app, name="runs")
-app.add_typer(models.app, name="models")
-app.add_typer(secrets.app, name="secrets")
+_MODULES = {
+    "demo": "demo",
+    **dict.fromkeys(["run", "check", "resume", "rerun", "cancel"], "running"),
+    "gc": "upkeep",
+    **{name: name for name in ("runs", "models", "secrets")},
+}
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"tanada {__version__}")
-        raise typer.Exit
+class _Commands(click.Group):
+    """Imports only the command that is called."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        return getattr(importlib.import_module(f"tanada.cli.{_MODULES[cmd_name]}"), cmd_name)  # type: ignore[no-any-return]
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(130)
 
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="tanada %(version)s")
+def app() -> None:
+    """Typed, parallel machine-learning workflows. Start with: tanada demo"""
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a run is recorded as Canceled
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
     try:
         app(prog_name="tanada")
-    except TanadaError as error:
+    except (TanadaError, OSError) as error:
         print(error, file=sys.stderr)
-        sys.exit(error.exit_status)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    except OSError as error:
-        print(error, file=sys.stderr)
-        sys.exit(1)
+        sys.exit(getattr(error, "exit_status", 1))
+    finally:
+        gc.freeze()  # or leaving would take longer than a small run

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from tanada.cli.output import Format, Output, Query, show, table
+from tanada.cli.output import prints_record, show, table
 from tanada.cli.views import local_time
 
 if TYPE_CHECKING:
     from tanada.store.models import Models
 
-app = typer.Typer(help="Register models and move their aliases.", no_args_is_help=True)
 
-Reference = Annotated[str, typer.Argument(metavar="MODEL", help="churn, churn:3 or churn@production.")]
+@click.group()
+def models() -> None:
+    """Register models and move their aliases."""
 
 
 def _registry() -> Models:
@@ -42,54 +42,56 @@ def _one(version: dict[str, Any]) -> str:
     return table(row for row in rows if row[1])
 
 
-@app.command("list")
-def list_models(
-    name: Annotated[str | None, typer.Argument(help="Only the versions of this model.")] = None,
-    output: Output = Format.table,
-    query: Query = None,
-) -> None:
+@models.command("list")
+@click.argument("name", required=False)
+@prints_record
+def list_models(name: str | None, output: str, query: str | None) -> None:
     """List versions, each model's newest first."""
     from tanada.models.registry import describe
 
     registry = _registry()
     versions = [version for each in ([name] if name else registry.names()) for version in registry.versions(each)[::-1]]
     show([describe(version) for version in versions], output, query, _list)
-    if not versions and output is Format.table:
+    if not versions and output == "table":
         print("No models yet. Try: tanada demo", file=sys.stderr)
 
 
-@app.command("show")
-def show_model(reference: Reference, output: Output = Format.table, query: Query = None) -> None:
+@models.command("show")
+@click.argument("reference", metavar="NAME[:VERSION|@ALIAS]")
+@prints_record
+def show_model(reference: str, output: str, query: str | None) -> None:
     """Show a version with its signature and the run behind it."""
     from tanada.models.registry import describe
 
     show(describe(_registry().resolve(reference)), output, query, _one)
 
 
-@app.command()
-def register(
-    name: str,
-    path: Annotated[Path, typer.Argument(help="A file of Model.save, LightGBM, pickle or joblib.")],
-    description: str = "",
-    output: Output = Format.table,
-    query: Query = None,
-) -> None:
-    """Add a model's file as the next version. A pickle runs code when opened, so trust its maker."""
+@models.command()
+@click.argument("name")
+@click.argument("path")
+@click.option("--description", default="", help="A line about this version.")
+@prints_record
+def register(name: str, path: str, description: str, output: str, query: str | None) -> None:
+    """Add a model's file as the next version.
+
+    PATH is a file of Model.save, LightGBM, pickle or joblib. A pickle runs code when opened, so trust its maker.
+    """
     from tanada.models.model import Model
     from tanada.models.registry import describe, register_model
 
     show(describe(register_model(Model(path), name, description)), output, query, _one)
 
 
-@app.command()
-def alias(
-    alias: Annotated[str, typer.Argument(metavar="NAME@ALIAS", help="Such as churn@production.")],
-    version: Annotated[int | None, typer.Argument(help="The newest, if left out.", show_default=False)] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Remove the alias instead.")] = False,
-    output: Output = Format.table,
-    query: Query = None,
-) -> None:
-    """Point an alias at a version: tanada models alias churn@production 3"""
+@models.command()
+@click.argument("alias", metavar="NAME@ALIAS")
+@click.argument("version", type=int, required=False)
+@click.option("--remove", is_flag=True, help="Remove the alias instead.")
+@prints_record
+def alias(alias: str, version: int | None, remove: bool, output: str, query: str | None) -> None:
+    """Point an alias at a version, by default the newest.
+
+    tanada models alias churn@production 3
+    """
     from tanada.models.registry import describe
     from tanada.store.names import name_and_alias
 

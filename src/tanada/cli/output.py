@@ -6,10 +6,9 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Any, TypeVar
 
-import typer
+import click
 
 from tanada.errors import InvalidInput
 from tanada.values.encoded import strict_json
@@ -18,11 +17,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _WIDEST_CELL = 60
 
 
-class Format(StrEnum):
-    table = "table"
-    json = "json"
-    yaml = "yaml"
-    tsv = "tsv"
+FORMATS = ("table", "json", "yaml", "tsv")
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def valid_query(query: str | None) -> str | None:
@@ -32,10 +28,18 @@ def valid_query(query: str | None) -> str | None:
     return query
 
 
-Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
-Query = Annotated[
-    str | None, typer.Option(metavar="JMESPATH", callback=valid_query, help="Pick from the result, e.g. metrics.auc")
-]
+def prints_record(command: Command) -> Command:
+    """Gives a command the parameters `output` and `query`."""
+    output = click.option(
+        "-o", "--output", type=click.Choice(FORMATS), default="table", help="How to print the result."
+    )
+    query = click.option(
+        "--query",
+        metavar="JMESPATH",
+        callback=lambda context, option, value: valid_query(value),
+        help="Pick from the result, such as metrics.auc",
+    )
+    return output(query(command))
 
 
 def _apply(query: str, data: Any) -> Any:
@@ -48,17 +52,17 @@ def _apply(query: str, data: Any) -> Any:
         raise InvalidInput(f"--query: {error}") from None
 
 
-def show(data: Any, output: Format, query: str | None, for_people: Callable[[Any], str] | None = None) -> None:
+def show(data: Any, output: str, query: str | None, for_people: Callable[[Any], str] | None = None) -> None:
     data = json.loads(json.dumps(strict_json(data)))
     if query is not None:
         data, for_people = _apply(query, data), None
-    if output is Format.json:
+    if output == "json":
         text = json.dumps(data, indent=2, ensure_ascii=False)
-    elif output is Format.yaml:
+    elif output == "yaml":
         import yaml
 
         text = yaml.safe_dump(data, allow_unicode=True, sort_keys=False).removesuffix("...\n").rstrip("\n")
-    elif output is Format.tsv:
+    elif output == "tsv":
         text = "\n".join("\t".join(map(_tsv_cell, row)) for row in _rows(data))
     else:
         text = (for_people or _any_table)(data)

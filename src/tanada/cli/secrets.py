@@ -4,35 +4,41 @@ from __future__ import annotations
 
 import sys
 
-import typer
+import click
 
-from tanada.cli.output import Format, Output, Query, show
+from tanada.cli.output import prints_record, show
 from tanada.engine.secrets import Vault, checked_name
 from tanada.settings import Settings
 
-app = typer.Typer(help="Keep secrets for the operators that name them.", no_args_is_help=True)
+
+@click.group()
+def secrets() -> None:
+    """Keep secrets for the operators that name them."""
 
 
 def _vault() -> Vault:
     return Vault(Settings.from_environment().home)
 
 
-@app.command("set")
+@secrets.command("set")
+@click.argument("name")
 def set_secret(name: str) -> None:
     """Store a secret. The value is asked for, or read from stdin, so that it stays out of the shell's history."""
     checked_name(name)
-    value = typer.prompt(name, hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
+    value = click.prompt(name, hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
     _vault().set(name, value.removesuffix("\n"))
     print(f'Stored. Use it with @td.operator(secrets=["{name}"]).', file=sys.stderr)
 
 
-@app.command("list")
-def list_secrets(output: Output = Format.table, query: Query = None) -> None:
+@secrets.command("list")
+@prints_record
+def list_secrets(output: str, query: str | None) -> None:
     """List the names of the secrets. Values are never printed."""
     show([{"name": name} for name in _vault().names()], output, query)
 
 
-@app.command()
+@secrets.command()
+@click.argument("name")
 def delete(name: str) -> None:
     """Delete a secret."""
     _vault().delete(name)

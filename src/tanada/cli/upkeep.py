@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import click
 
-import typer
-
-from tanada.cli.output import Format, Output, Query, show
+from tanada.cli.output import prints_record, show
 from tanada.settings import format_size
 
 
-def gc(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
-    output: Output = Format.table,
-    query: Query = None,
-) -> None:
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Only count.")
+@prints_record
+def gc(dry_run: bool, output: str, query: str | None) -> None:
     """Free the files that no run or model refers to. Safe while runs are going on."""
     from tanada.store.gc import collect
     from tanada.store.store import open_store

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -39,8 +40,13 @@ class _Remote:
 def current_store() -> Store:
     if host is not None:
         return cast("Store", _Remote(host))
-    from tanada.store.store import open_store
-
+    collecting = gc.isenabled()
+    gc.disable()  # importing SQLAlchemy makes many objects and no garbage
+    try:
+        from tanada.store.store import open_store
+    finally:
+        if collecting:
+            gc.enable()
     return open_store()
 
 

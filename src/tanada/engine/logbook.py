@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import operator
 import os
@@ -19,31 +20,40 @@ from tanada.values.encoded import Encoded, scalars_by_name
 MAX_NAME = 250
 
 
+class _Curve:
+    __slots__ = ("last", "last_step", "next_step", "waiting")
+
+    def __init__(self) -> None:
+        self.waiting: list[Any] = []  # step, value, step, value: one list, so that a point is added in one go
+        self.next_step = 0
+        self.last_step: int | None = None
+        self.last = 0.0
+
+
 class Logbook:
     """One thread may `drain` while others write."""
 
     def __init__(self, io: ValueIO) -> None:
         self.io = io
-        self.points: dict[str, list[tuple[int, float]]] = {}
-        self.next_steps: dict[str, int] = {}
+        self.curves: dict[str, _Curve] = {}
         self.params: dict[str, Any] = {}
         self.artifacts: dict[str, Encoded] = {}
         self.changed = False
-        self._last: dict[str, tuple[int, float]] = {}
 
     def drain(self) -> Logged:
         self.changed = False
-        curves = []
-        for name, waiting in list(self.points.items()):
-            if points := waiting[:]:
-                del waiting[: len(points)]
-                steps, values = zip(*points, strict=True)
-                curves.append((name, array("q", steps), array("d", values)))
-                last = max(reversed(points), key=operator.itemgetter(0))
-                if last[0] >= self._last.get(name, last)[0]:
-                    self._last[name] = last
-        metrics = {name: value for name, (_, value) in self._last.items()}
-        return Logged(curves, {"params": dict(self.params), "metrics": metrics, "artifacts": dict(self.artifacts)})
+        news, metrics = [], {}
+        for name, curve in list(self.curves.items()):
+            if count := len(curve.waiting):
+                steps, values = curve.waiting[0:count:2], curve.waiting[1:count:2]
+                del curve.waiting[:count]
+                news.append((name, array("q", steps), array("d", values)))
+                top = max(steps)
+                if curve.last_step is None or top >= curve.last_step:
+                    curve.last_step, curve.last = top, values[-1 - steps[::-1].index(top)]
+            if curve.last_step is not None:
+                metrics[name] = curve.last
+        return Logged(news, {"params": dict(self.params), "metrics": metrics, "artifacts": dict(self.artifacts)})
 
 
 of_step: Logbook | None = None  # not a context variable, so that a step's own threads can log
@@ -61,24 +71,25 @@ def _current(caller: str, name: str) -> Logbook | None:
 
 def log_metric(name: str, value: float, step: int | None = None) -> None:
     """Adds a point to a curve; `step` counts up from 0 unless given. Outside a run it does nothing."""
+    if type(value) is not float or not (step is None or (type(step) is int and -(2**62) < step < 2**62)):
+        value, step = _as_point(name, value, step)
     book = of_trace.get() or of_step
-    points = book.points.get(name) if book else None
-    if points is None and (book := _current("log_metric", name)):
-        points = book.points.setdefault(name, [])
-    try:
-        number = value if type(value) is float else value.__float__()
-        if step is not None and not -(2**63) <= (step := operator.index(step)) < 2**63:
-            raise TypeError
-    except (AttributeError, TypeError, OverflowError):
-        raise InvalidInput(
-            f'log_metric("{name}", ...) needs a number and a whole step, but got {value!r:.60} and step={step!r}.'
-        ) from None
-    if book is not None and points is not None:
-        if step is None:
-            step = book.next_steps.get(name, 0)
-        book.next_steps[name] = step + 1
-        points.append((step, number))
-        book.changed = True
+    if book is None or (curve := book.curves.get(name)) is None:
+        if (book := _current("log_metric", name)) is None:
+            return
+        curve = book.curves.setdefault(name, _Curve())
+    if step is None:
+        step = curve.next_step
+    curve.next_step = step + 1
+    curve.waiting += step, value
+    book.changed = True
+
+
+def _as_point(name: str, value: Any, step: Any) -> tuple[float, int | None]:
+    with contextlib.suppress(AttributeError, TypeError, OverflowError):
+        if step is None or -(2**62) < (step := operator.index(step)) < 2**62:
+            return value.__float__(), step
+    raise InvalidInput(f'log_metric("{name}", ...) needs a number and a whole step, not {value!r:.60} and {step!r}.')
 
 
 def log_param(name: str, value: Any) -> None:

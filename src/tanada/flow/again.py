@@ -33,7 +33,8 @@ class Again:
                 f"Run {run.id} is {self._record.status}, so it cannot be resumed. See: {advice} {run.id}"
             )
         self._kept: dict[str, Any] = {}
-        self._snapshot_folder: Path | None = None
+        self._root: Path | None = None  # where the code is loaded from, if the caller's will not do
+        self._path, self._modules = sys.path[:], dict[str, Any]()
         with contextlib.chdir(self._folder):
             self.workflow = self._find_workflow()
 
@@ -45,7 +46,7 @@ class Again:
         earlier = Earlier(record.id, self._resumes, {**self._kept, "origins": origins})
         workflow = self.workflow.options(name=record.name, tags=record.tags, workers=self._details["workers"])
         inputs |= {name: self._anchored(name, value) for name, value in changes.items()}
-        with contextlib.chdir(self._folder), self._snapshot_imports():
+        with contextlib.chdir(self._folder), self._own_imports():
             return launch(workflow.options(**options), (), inputs, wait=wait, earlier=earlier)
 
     def _anchored(self, name: str, value: Any) -> Any:
@@ -89,21 +90,22 @@ class Again:
         if Path(place).is_file() and (unchanged or self._latest):
             if at_hand is not None and (unchanged or self._run._workflow is None):
                 return at_hand
-            return loading.load_file(Path(place).parents[len(relative.parts) - 1], relative, name, entry["module"])
-        self._snapshot_folder = _unpacked(snapshot, self._run._store.settings.home)
-        self._kept = {"files": files, "git": self._details["git"]}
-        self._modules: dict[str, Any] = {}
-        with self._snapshot_imports():
-            return loading.load_file(self._snapshot_folder, relative, name, entry["module"])
+            self._root = Path(place).parents[len(relative.parts) - 1]
+        else:
+            self._root = _unpacked(snapshot, self._run._store.settings.home)
+            self._kept = {"files": files, "git": self._details["git"]}
+        with self._own_imports():
+            workflow = loading.load_file(self._root, relative, name, entry["module"])
+            self._path = sys.path[:]
+        return workflow
 
     @contextlib.contextmanager
-    def _snapshot_imports(self) -> Iterator[None]:
-        """Puts the snapshot's modules in the place of the caller's own, for a while."""
-        if self._snapshot_folder is None:
+    def _own_imports(self) -> Iterator[None]:
+        """Puts the loaded modules in the place of the caller's own, for a while."""
+        if self._root is None:
             yield
             return
-        path = sys.path[:]
-        sys.path.insert(0, str(self._snapshot_folder))
+        path, sys.path[:] = sys.path[:], self._path
         own = _take_user_modules()
         sys.modules.update(self._modules)
         try:

@@ -233,14 +233,14 @@ class Run(Generic[R]):
         self._store.runs.delete(self.id)
         self._settled = None
 
-    def to_dict(self, *, details: bool = False) -> dict[str, Any]:
+    def to_dict(self, *, details: bool = False, result: bool = True) -> dict[str, Any]:
         record, runs = (
             self._settled if self._settled and not details else self._store.runs.get(self.id),
             self._store.runs,
         )
         data = {
             **{name: getattr(record, name) for name in ("id", "name", "workflow", "status", "params", "metrics")},
-            "result": self._plain(runs.result(self.id)) if record.status is Status.Completed else None,
+            "result": self._plain(runs.result(self.id)) if result and record.status is Status.Completed else None,
             **{name: getattr(record, name) for name in ("error", "tags", "notes", "kind", "parent_id")},
             "created": as_text(record.created),
             "finished": as_text(record.finished),

@@ -46,7 +46,7 @@ class Container(NamedTuple):
                     raise InvalidInput(f"{name} is a ZIP file, but not a Tanada model. Load it and wrap the object.")
                 header = json.loads(archive.read(_HEADER))
                 if header["container"] > VERSION:
-                    raise InvalidInput(f"{name} was written by a newer Tanada. Upgrade: pip install -U tanada")
+                    raise InvalidInput(f"{name} was written by a newer Tanada. Upgrade Tanada to open it.")
                 files = {member: archive.read(member) for member in archive.namelist() if member != _HEADER}
             return cls(header["description"], header["facts"], files)
         except (zipfile.BadZipFile, EOFError, KeyError, json.JSONDecodeError) as error:

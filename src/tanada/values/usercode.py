@@ -30,6 +30,7 @@ def _installed_folders() -> tuple[str, ...]:
     return tuple({f"{form}{os.sep}" for folder in folders for form in (folder, folder.resolve())})
 
 
+@functools.cache
 def is_user_file(file: str) -> bool:
     """False for the standard library, installed packages and Tanada itself."""
     installed = file.startswith(_installed_folders()) or "site-packages" in file or "dist-packages" in file

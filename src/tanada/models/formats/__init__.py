@@ -18,7 +18,7 @@ FORMATS: dict[str, type[Predictor]] = {kind.format: kind for kind in (Tree, Line
 
 def format_named(name: str) -> type[Predictor]:
     if name not in FORMATS:
-        raise InvalidInput(f'The model has the format "{name}", from a newer Tanada. Upgrade: pip install -U tanada')
+        raise InvalidInput(f'The model has the format "{name}", from a newer Tanada. Upgrade Tanada to open it.')
     return FORMATS[name]
 
 

@@ -40,7 +40,7 @@ def _revision(connection: Connection, database: Database) -> str | None:
     if revision is not None and revision not in REVISIONS:
         raise IncompatibleStore(
             f"A newer Tanada wrote the store {database.path}: its schema is {revision}, and this version knows up to "
-            f"{REVISIONS[-1]}. Upgrade with `pip install --upgrade tanada`, or set TANADA_HOME to another folder."
+            f"{REVISIONS[-1]}. Upgrade Tanada, or set TANADA_HOME to another folder."
         )
     return revision
 
