@@ -161,3 +161,23 @@ def test_heavy_libraries_are_not_imported_up_front(module):
 
 def test_every_public_name_resolves():
     assert all(getattr(td, name) for name in td.__all__) and set(td._HOMES) == set(td.__all__) - {"__version__"}
+
+
+def test_inputs_take_table_options_durations_and_any_text(project, monkeypatch):
+    project.write(
+        "odd.py",
+        """
+        import datetime
+
+        @td.workflow
+        def flow(rows: td.Dataset, wait: datetime.timedelta, text: str) -> list[str]:
+            return [*rows.columns, str(wait), text + "\\udc80"]
+        """,
+    )
+    (project.folder / "rows.csv").write_bytes("題\n棚田|名\n1|2\n".encode("cp932"))
+    inputs = ["odd.py", "--rows", "rows.csv", "--wait", "5m", "--text", "-h"]
+    assert "--INPUT.encoding" in project.call("run", *inputs, status=2).stderr
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    inputs += ["--rows.encoding", "cp932", "--rows.header-line=2"]
+    assert project.json("run", *inputs, "--query=result") == ["棚田", "名", "0:05:00", "-h\udc80"]
+    assert "is recorded" in project.call("run", *inputs, "--query", "abs(id)", status=1).stderr

@@ -23,7 +23,7 @@ def test_any_order_of_completion_gives_what_running_in_sequence_gives(random, si
         values = [number, *(expected[n] for n in earlier)]
         expected.append([total(item) + 1 for item in values] if node.over else total(values) + 1)
         nodes.append(node)
-    flow, running, count = Dataflow(Plan(nodes, [KIND], list(map(Ref, range(size))), None)), [], 0
+    flow, running, count = Dataflow(Plan(nodes, [KIND], list(map(Ref, range(size))), None), None), [], 0
     while not flow.finished:
         running += flow.take(random.randint(1, 4))
         task = running.pop(random.randrange(len(running)))
@@ -35,7 +35,7 @@ def test_any_order_of_completion_gives_what_running_in_sequence_gives(random, si
 def test_a_map_makes_tasks_only_as_they_are_taken():
     node = Node("wide", KIND, {"x": list(range(1_000_000))}, "f.py:1")
     node.over = "x"
-    assert [task.name for task in Dataflow(Plan([node], [KIND], None, None)).take(2)] == ["wide[0]", "wide[1]"]
+    assert [task.name for task in Dataflow(Plan([node], [KIND], None, None), None).take(2)] == ["wide[0]", "wide[1]"]
 
 
 def test_a_name_that_a_second_step_logs_is_qualified_for_both():

@@ -174,3 +174,110 @@ def test_a_program_that_mends_a_module_and_resumes_gets_the_new_code(project):
         """,
     )
     assert project.call("flow.py").stdout == "400\n"
+
+
+SCRIPT = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--rate", type=int, required=True)
+RATE, SETTINGS = parser.parse_args().rate, {"extra": 0}
+
+@td.operator
+def step() -> int:
+    assert Path("mended").exists()
+    return RATE + SETTINGS["extra"]
+
+def make():
+    @td.workflow
+    def flow() -> int:
+        return step()
+    return flow
+
+made = make()
+if __name__ == "__main__":
+    made.run()
+"""
+
+
+def test_resume_and_rerun_load_a_script_with_its_arguments(project):
+    project.write("flow.py", SCRIPT)
+    project.call("flow.py", "--rate", "7", status=1)
+    project.write("mended", "")
+    run_id = td.runs()[0].id
+    assert project.json("resume", run_id)["result"] == 7
+    assert project.json("rerun", project.json("rerun", run_id)["id"])["result"] == 7
+
+
+@pytest.mark.parametrize(
+    ("line", "use", "name"), [('SETTINGS["extra"] = 1', "RATE", "SETTINGS"), ("late = 1", "late", "late")]
+)
+def test_a_variable_that_loading_does_not_set_again_is_refused(project, line, use, name):
+    project.write(
+        "flow.py", SCRIPT.replace("made.run()", f"{line}; made.run()").replace("return RATE", f"return {use}")
+    )
+    project.call("flow.py", "--rate", "7", status=1)
+    for command in ("resume", "rerun"):
+        assert f'set "{name}" as it ran' in project.call(command, td.runs()[0].id, status=2).stderr
+
+
+def test_the_snapshot_holds_the_code_that_ran_and_not_a_later_edit(project):
+    project.write("prep.py", "def scale(x):\n    return x * 10\n")
+    project.write("rows.csv", "a\n1\n")
+    project.write("config.yaml", "")
+    start = 'if __name__ == "__main__": Path("prep.py").write_text("def scale(x): return 0"); flow.run("rows.csv")'
+    project.write("flow.py", FLOW.replace(" // 0", "") + start)
+    project.call("flow.py")
+    assert td.runs()[0].result == project.json("rerun", td.runs()[0].id)["result"] == 20
+
+
+def test_tables_inside_a_list_are_read_again_and_changes_are_meant_from_here(project, monkeypatch):
+    project.write(
+        "flow.py",
+        """
+        @td.operator
+        def count(tables: list[td.Dataset]) -> int:
+            assert len(tables[0]) > 1
+            return sum(map(len, tables))
+
+        @td.workflow
+        def flow(tables: list[td.Dataset]) -> int:
+            return count(tables)
+        """,
+    )
+    project.write("a.csv", "a\n1\n")
+    project.write("other/a.csv", "a\n1\n2\n3\n")
+    run = td.get_run(project.json("run", "flow.py", "--tables", "a.csv", status=1)["id"])
+    project.write("a.csv", "a\n1\n2\n")
+    assert project.json("resume", run.id)["result"] == 2
+    monkeypatch.chdir(project.folder / "other")
+    assert run.rerun(tables=["a.csv", "*.csv"]).result == 6
+
+
+def test_a_finished_step_that_must_run_again_starts_without_its_checkpoint(project):
+    project.write(
+        "flow.py",
+        """
+        @td.operator(retries=1)
+        def train() -> str:
+            state = td.checkpoint_dir() / "state"
+            if not state.exists():
+                state.write_text("old")
+                td.log_param("first", True)
+                raise OSError
+            td.log_param("second", True)
+            return state.read_text()
+
+        @td.operator
+        def report(text: str) -> str:
+            assert text == "new"
+            return text
+
+        @td.workflow
+        def flow() -> str:
+            return report(train())
+        """,
+    )
+    run = project.json("run", "flow.py", status=1)
+    project.edit("flow.py", '"old"', '"new"')
+    assert project.json("resume", run["id"])["result"] == "new"
+    assert set(td.get_run(run["id"]).params) == {"first", "second"}

@@ -1,5 +1,6 @@
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -215,3 +216,55 @@ def test_when_unsure_it_runs_again_and_says_why():
     assert run.result == 3
     assert "eval()" in run.steps["dynamic"].cache_reason
     assert "run records" in run.steps["reads_records"].cache_reason
+
+
+@pytest.mark.parametrize("size", [10, 17_000_000])
+def test_a_file_that_an_earlier_step_rewrites_counts_as_it_is_then(tmp_path, size):
+    @td.operator
+    def download(path: str, byte: int) -> None:
+        Path(path).write_bytes(bytes([byte]) * size)
+
+    @td.operator(cache=True)
+    def first_byte(file: td.File) -> int:
+        return file.read_bytes()[0]
+
+    @td.workflow
+    def flow(file: td.File, byte: int) -> int:
+        return first_byte(file).after(download(str(file), byte))
+
+    (tmp_path / "data").write_bytes(b"\1" * size)
+    runs = [flow.run(tmp_path / "data", byte) for byte in (1, 2, 2)]
+    assert [(run.result, run.steps["first_byte"].cache) for run in runs] == [(1, "miss"), (2, "miss"), (2, "hit")]
+
+
+def test_files_and_tables_count_by_content_as_defaults_and_constants(tmp_path):
+    paths = [tmp_path / name for name in ("constant", "default", "rows.csv")]
+    for path in paths:
+        path.write_text("a\n")
+    constant = td.File(paths[0])
+
+    @td.operator(cache=True)
+    def lines(default: td.File = str(paths[1]), rows: td.Dataset = str(paths[2])) -> int:
+        return len((constant.read_text() + default.read_text()).split()) + len(rows)
+
+    @td.workflow
+    def flow() -> int:
+        return lines()
+
+    assert (flow.run().result, flow.run().steps["lines"].cache) == (2, "hit")
+    for expected, path in enumerate(paths, 3):
+        path.write_text("a\n1\n")
+        assert flow.run().result == expected
+
+
+def test_an_import_inside_a_step_sees_what_the_caller_set(cached):
+    cached.write(
+        "session.py",
+        """
+        import late, flow
+        for value in (0, 5, 6, 0):
+            late.extra = eval(f"lambda: {value}", vars(late))
+            print(flow.flow.run().result)
+        """,
+    )
+    assert cached.call("session.py").stdout.split() == ["12", "17", "18", "12"]

@@ -272,3 +272,31 @@ def test_one_signature_gives_the_json_schema():
     schema = flow.json_schema()
     assert schema["required"] == ["rows"]
     assert schema["properties"]["depth"] == {"type": "integer", "minimum": 1, "default": 4}
+
+
+def test_a_refused_input_does_not_hide_the_mistakes_that_follow():
+    @td.workflow
+    def flow(x: float, rows: td.Dataset[Person]) -> None:
+        scale(x * 2), ages(rows)
+        scale(text())
+        if x:
+            raise AssertionError
+
+    messages = [message for _, message in mistakes_of(flow, x="one")]
+    assert [message.split(" needs")[0] for message in messages] == ["flow", "flow(x=...)", "scale(x=...)"]
+
+
+def test_a_future_is_not_quietly_missing_from_a_set():
+    @td.workflow
+    def flow() -> bool:
+        return text() in {"a", "b"}
+
+    assert "has no value yet" in mistakes_of(flow)[0][1]
+
+
+def test_texts_from_both_branches_fit_a_literal():
+    @td.workflow
+    def flow() -> float:
+        return scale(1, td.when(number() > 0, lambda: "log", lambda: "linear"))
+
+    assert flow.run().result == 1

@@ -300,3 +300,33 @@ def test_a_step_in_an_unguarded_script_may_start_processes(project, method):
         """,
     )
     assert project.call("flow.py").stdout == "[0, 1, 4, 9]\n"
+
+
+def test_an_interrupt_at_any_moment_leaves_no_run_going_and_the_store_usable(project):
+    project.write(
+        "flow.py",
+        """
+        import random, signal
+
+        @td.operator(cache=True)
+        def step(x: float) -> float:
+            return x
+
+        @td.workflow(progress=False)
+        def flow(n: int) -> None:
+            step.map([random.random() for _ in range(n)])
+
+        flow.run(1)
+        signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        random.seed(0)
+        for _ in range(25):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.08))
+                flow.run(200)
+                time.sleep(1)
+            except KeyboardInterrupt:
+                pass
+        print(all(run.status.finished for run in td.runs()), flow.run(1).status)
+        """,
+    )
+    assert project.call("flow.py").stdout == "True Completed\n"

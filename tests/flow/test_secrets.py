@@ -2,6 +2,8 @@ import os
 import stat
 from pathlib import Path
 
+import pytest
+
 import tanada as td
 
 SECRET = "s3cr3t/with space+"
@@ -50,3 +52,31 @@ def test_a_secret_reaches_only_its_step_and_is_never_recorded(project, monkeypat
     assert (run.result, run.steps["careless"].cache_reason[:16]) == (("llehs eht morf", []), "a secret changed")
     project.call("secrets", "delete", "API_KEY")
     assert project.json("secrets list") == []
+
+
+def test_a_secret_cannot_leave_as_an_argument_as_bytes_or_through_a_child_run(monkeypatch):
+    monkeypatch.setenv("API_KEY", SECRET)
+
+    @td.operator(cache=True)
+    def echo(text: str) -> bool:
+        return "API_KEY" in os.environ
+
+    @td.workflow
+    def child(text: str) -> bool:
+        return echo(text)
+
+    @td.operator(secrets=["API_KEY"])
+    def careless(how: str) -> bytes | bool:
+        key = os.environ["API_KEY"]
+        return key.encode() if how == "bytes" else child.run(key if how == "child" else "").result
+
+    @td.workflow
+    def flow(how: str) -> bytes | bool:
+        echo(os.environ["API_KEY"] if how == "argument" else "")
+        return careless(how)
+
+    assert flow.run("").result is False
+    for how in ("argument", "bytes", "child"):
+        with pytest.raises(td.TanadaError, match="a secret"):
+            flow.run(how)
+    assert not any(SECRET.encode() in path.read_bytes() for path in Path(os.environ["TANADA_HOME"]).rglob("*.*"))

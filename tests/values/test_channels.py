@@ -4,7 +4,7 @@ import decimal
 import enum
 import math
 import zoneinfo
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NewType, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -72,6 +72,9 @@ def through_two_steps(annotation, value):
         (dt.date, dt.date(2024, 2, 29)),
         (dt.datetime, dt.datetime(2024, 3, 1, 9, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo"))),
         (dt.timedelta, dt.timedelta(days=400, microseconds=1)),
+        (pd.Timestamp, pd.Timestamp("2024-03-01 09:00:00.000000001", tz="Asia/Tokyo")),
+        (pd.Timedelta, pd.Timedelta(hours=1)),
+        (NewType("Id", int), 5),
         (decimal.Decimal, decimal.Decimal("1.50")),
         (dict[tuple[int, str], set[int]], {(1, "$"): {3, 4}}),
         (float | int | None, 3),
@@ -103,6 +106,14 @@ def test_tables_arrays_and_figures_come_back_as_they_went_in():
     assert result[1].equals(polars) and result[2].equals(arrow)
     assert (result[4].axes[0].get_title(), result[5].data[0].y) == ("loss", (1, 2))
     assert td.runs()[0].result[4].read_bytes().startswith(b"\x89PNG")
+
+
+def test_series_and_what_numpy_gives_are_taken():
+    series = pd.Series([1.5, None], index=["a", "b"], name=3)
+    annotation = tuple[pd.Series, np.float64, list[float], td.Dataset]
+    result = through_two_steps(annotation, (series, np.float64(2), np.arange(2.0), {"a": [1]}))
+    pd.testing.assert_series_equal(result[0], series)
+    assert (*result[1:3], result[3].columns) == (2, [0, 1], ["a"])
 
 
 def test_input_files_are_read_in_place_and_output_files_are_stored(tmp_path):
@@ -156,6 +167,9 @@ class Inline:
 
     def encode(self, channel, value):
         return channel.encode(value, self)
+
+    def decode(self, channel, data):
+        return channel.decode(data, self)
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)

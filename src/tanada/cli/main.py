@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import io
 import signal
 import sys
 
@@ -47,6 +48,8 @@ def app() -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a run is recorded as Canceled
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):  # what programs read is UTF-8, whatever the locale
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(prog_name="tanada")
     except (TanadaError, OSError) as error:

@@ -12,7 +12,7 @@ import click
 from tanada.cli import views
 from tanada.cli.inputs import parse_inputs
 from tanada.cli.output import FORMATS, Command, prints_record, show, valid_query
-from tanada.errors import InvalidInput, RunFailed
+from tanada.errors import InvalidInput, RunFailed, TanadaError
 
 if TYPE_CHECKING:
     from tanada.flow.run import Run
@@ -46,7 +46,10 @@ def _printing(workflow: Any, words: list[str], output: str, query: str | None) -
     """Takes -o and --query from among the inputs, where they are easily put, unless an input has that name."""
     found: dict[str, Any] = {"output": output, "query": query}
     for flag, name in (("-o", "output"), ("--output", "output"), ("--query", "query")):
-        if flag in words[:-1] and flag.removeprefix("--") not in workflow.signature.channels:
+        if flag.removeprefix("--") in workflow.signature.channels:
+            continue
+        words[:] = [part for word in words for part in (word.split("=", 1) if word.startswith(f"{flag}=") else [word])]
+        if flag in words[:-1]:
             at = words.index(flag)
             found[name] = words[at + 1]
             del words[at : at + 2]
@@ -64,7 +67,10 @@ def _report(start: Callable[[], Run[Any]], output: str, query: str | None) -> No
         if output != "table" or query:
             show(failure.run.to_dict(), output, query)
         raise
-    show(run.to_dict(), output, query, views.one_run)
+    try:
+        show(run.to_dict(), output, query, views.one_run)
+    except InvalidInput as error:  # too late for the status that says that nothing started
+        raise TanadaError(f"{error}\nThe run is recorded. See: tanada runs show {run.id}") from None
 
 
 @click.command(context_settings=_INPUTS_FOLLOW)

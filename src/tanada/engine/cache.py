@@ -5,14 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable
-from pathlib import Path
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from tanada.engine.plan import Kind, Task
 from tanada.errors import listed
-from tanada.store.records import CacheHit, StepRecord
-from tanada.values.encoded import Blob, Encoded, Source, digest_of, identity, leaves
-from tanada.values.paths import content_digest, file_stamp, has_changed
+from tanada.store.records import CacheHit, NewRun, StepRecord
+from tanada.values.encoded import Blob, Source, digest_of, identity, leaves, with_leaves
+from tanada.values.paths import content_digest
 
 if TYPE_CHECKING:
     from tanada.store.lease import Lease
@@ -26,15 +26,17 @@ class Cache:
         self,
         store: Store,
         lease: Lease,
-        packages: dict[str, str],
+        run: NewRun,
         secrets: dict[str, str],
         add_document: Callable[[tuple[str, bytes]], None],
     ) -> None:
         self._store, self._lease, self._secrets, self._add_document = store, lease, secrets, add_document
-        self._packages = packages
+        self._packages, self._ancestors = run.packages, run.details.get("ancestors", ())
         self._common: dict[Kind, dict[str, str]] = {}
         self._documents: dict[str, dict[str, str]] = {}
-        self._digests: dict[str, str] = {}
+        self._hasher = ThreadPoolExecutor(2)  # so that time-outs and cancel work meanwhile
+        self._digests: dict[object, Future[str]] = {}
+        self._hashing: list[Task] = []
         self._waiting: dict[str, list[Task]] = {}
         self._claimed: dict[str, str] = {}  # key -> the step that computes it
         self._keys: dict[str, str] = {}
@@ -42,14 +44,23 @@ class Cache:
 
     @property
     def waiting(self) -> int:
-        return sum(map(len, self._waiting.values()))
+        return len(self._hashing) + sum(map(len, self._waiting.values()))
+
+    @property
+    def is_hashing(self) -> bool:
+        return bool(self._hashing)
 
     def enter(self, task: Task) -> bool:
         """False if the task cannot be cached. Otherwise `look_up` will give it back."""
-        if task.kind.code.doubts:
-            task.cache_reason = f"not cached: {task.kind.code.doubts[0]}"
+        if doubt := task.uncacheable or next(iter(task.kind.code.doubts), None):
+            task.cache_reason = f"not cached: {doubt}"
             return False
-        inputs = {name: identity(self._by_content(data)) for name, data in task.arguments.items()}
+        digests = [self._digest(leaf) for leaf in leaves(task.arguments) if not leaf.digest]
+        if not all(digest.done() for digest in digests):
+            self._hashing.append(task)
+            return True
+        arguments = with_leaves(task.arguments, (Blob, Source), self._by_content) if digests else task.arguments
+        inputs = {name: identity(data) for name, data in arguments.items()}
         task.basis = {**self._basis_of(task.kind), "inputs": inputs}
         task.cache_key = digest_of(json.dumps(task.basis, sort_keys=True).encode())
         task.basis["step"] = task.name
@@ -59,8 +70,11 @@ class Cache:
     def look_up(self) -> tuple[list[tuple[Task, CacheHit]], list[Task]]:
         """The hits, and the misses that must run. A task whose twin is running, here or in another run, waits."""
         hits, misses = [], []
+        hashing, self._hashing = self._hashing, []
+        for task in hashing:
+            self.enter(task)
         keys = [key for key in self._waiting if key not in self._claimed]
-        for key, found in (self._lease.look_up(keys) if keys else {}).items():
+        for key, found in (self._lease.look_up(keys, self._ancestors) if keys else {}).items():
             if isinstance(found, CacheHit):
                 hits += [(task, found) for task in self._waiting.pop(key)]
             elif found == "claimed":
@@ -74,16 +88,8 @@ class Cache:
 
     def vouch_for(self, task: Task) -> None:
         """Withdraws a finished task's key if something that it read may not be what the key describes."""
-        doubt = task.uncacheable
-        for source in leaves(task.arguments):
-            if isinstance(source, Source) and has_changed(source):
-                doubt = f"{source.path} changed during the run"
-        for file, stamp in task.kind.code.late_files.items():
-            if not Path(file).exists() or file_stamp(Path(file).stat()) != stamp:
-                doubt = f"{file} changed during the run"
-        if doubt:
-            task.resume_key = task.resume_key if doubt == task.uncacheable else None
-            task.cache_key, task.cache_reason = None, task.cache_reason and f"not cached: {doubt}"
+        if task.uncacheable:
+            task.cache_key, task.cache_reason = None, task.cache_reason and f"not cached: {task.uncacheable}"
 
     def committed(self, step: StepRecord) -> None:
         if step.status.finished and (key := self._keys.pop(step.name, None)):
@@ -93,8 +99,12 @@ class Cache:
 
     def stop(self) -> None:
         self._waiting.clear()
+        self._hashing.clear()
         if self._claimed:
             self._lease.release(list(self._claimed))
+
+    def close(self) -> None:
+        self._hasher.shutdown(wait=False, cancel_futures=True)
 
     def _document(self, content: dict[str, str]) -> str:
         text = json.dumps(content, sort_keys=True).encode()
@@ -112,22 +122,19 @@ class Cache:
                 self._common[kind]["secrets"] = slow[:8].hex()
         return self._common[kind]
 
-    def _by_content(self, data: Encoded) -> Encoded:
-        """Large values are hashed here, at most once, and only because a key needs it."""
-        if type(data) is list:
-            return [self._by_content(item) for item in data]
-        if type(data) is dict:
-            return {key: self._by_content(item) for key, item in data.items()}
-        if isinstance(data, Blob) and not data.digest:
-            return Blob(data.key, data.size, self._digest(data.key, self._store.artifacts.digest))
-        if isinstance(data, Source) and not data.digest:
-            return Source(data.path, data.size, data.stamp, self._digest(data.path, content_digest))
-        return data
+    def _by_content(self, leaf: Blob | Source) -> Blob | Source:
+        digest = leaf.digest or self._digest(leaf).result()
+        if isinstance(leaf, Blob):
+            return Blob(leaf.key, leaf.size, digest)
+        return Source(leaf.path, leaf.size, leaf.stamp, digest)
 
-    def _digest(self, place: str, compute: Callable[[str], str]) -> str:
-        if place not in self._digests:
-            self._digests[place] = compute(place)
-        return self._digests[place]
+    def _digest(self, leaf: Blob | Source) -> Future[str]:
+        """Large values are hashed here, at most once, and only because a key needs it."""
+        key = leaf.key if isinstance(leaf, Blob) else (leaf.path, leaf.stamp)
+        if key not in self._digests:
+            work = (self._store.artifacts.digest, leaf.key) if isinstance(leaf, Blob) else (content_digest, leaf.path)
+            self._digests[key] = self._hasher.submit(*work)
+        return self._digests[key]
 
     def _reason(self, task: Task) -> str:
         count, earlier = self._earlier.get(task.kind, (0, None))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import linecache
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tanada.engine.messages import Load
 from tanada.engine.plan import Code
@@ -16,7 +17,6 @@ from tanada.values import usercode
 from tanada.values.channel import ValueIO
 from tanada.values.encoded import Encoded
 from tanada.values.fingerprint import Fingerprint, fingerprint
-from tanada.values.paths import file_stamp
 
 
 class Runnable(Protocol):
@@ -34,7 +34,7 @@ def _fingerprint(operator: Runnable) -> Fingerprint:
 def pack(operator: Runnable) -> tuple[Code, set[str]]:
     """Also gives the files that the code is written in."""
     found = _fingerprint(operator)
-    parcel = operator, found.named
+    parcel = operator, found.named, found.late_modules
     code = Code(
         pickled=usercode.dumps(parcel, with_modules=False),
         with_modules=functools.partial(_with_modules, parcel),
@@ -42,10 +42,10 @@ def pack(operator: Runnable) -> tuple[Code, set[str]]:
         parts=found.parts,
         doubts=found.doubts,
         uses_modules=found.uses_modules,
-        late_files={file: file_stamp(Path(file).stat()) for file in found.late_files},
+        sources=list(found.sources.values()),
         cells={file: lines for file in found.files if not Path(file).exists() and (lines := linecache.getlines(file))},
     )
-    return code, found.files | found.late_files
+    return code, found.files
 
 
 def _with_modules(parcel: Any) -> bytes:
@@ -61,7 +61,17 @@ def sealed(code: Code) -> Code:
     return code._replace(with_modules=functools.partial(bytes, code.with_modules() if code.uses_modules else b""))
 
 
-def unpack(load: Load, ask: Callable[..., Any]) -> Runnable:
+class Unpacked(NamedTuple):
+    operator: Runnable
+    classes: dict[str, Any]  # the user's own that it reaches, by name
+
+
+def _differs(operator: Runnable, parts: dict[str, str]) -> bool:
+    """A part that one side lacks shows in the digest of whatever uses it."""
+    return any(parts.get(name, digest) != digest for name, digest in _fingerprint(operator).parts.items())
+
+
+def unpack(load: Load, ask: Callable[..., Any]) -> Unpacked:
     for file, lines in load.cells.items():
         linecache.cache[file] = (0, None, lines, file)
     parcel, problem = None, None
@@ -69,12 +79,14 @@ def unpack(load: Load, ask: Callable[..., Any]) -> Runnable:
         parcel = pickle.loads(load.pickled)
     except Exception as error:
         problem = error
-    if parcel is None or (load.verify and _fingerprint(parcel[0]).digest != load.verify):
+    if parcel is None or (load.verify and _differs(parcel[0], load.verify)):
         # The files were edited since the caller imported them, or it changed a module's variables.
         if whole := ask("code"):
             parcel = pickle.loads(whole)
         elif problem:
             raise problem
     assert parcel is not None
-    publish(parcel[1])
-    return parcel[0]  # type: ignore[no-any-return]
+    operator, named, late_modules = parcel
+    publish(named)
+    sys.modules.update(late_modules)
+    return Unpacked(operator, {name.rpartition(".")[2]: value for (_, name), value in named.items()})

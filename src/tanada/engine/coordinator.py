@@ -6,7 +6,7 @@ import dataclasses
 import shutil
 import threading
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.engine import machine
 from tanada.engine.cache import Cache
@@ -21,6 +21,7 @@ from tanada.engine.requests import Requests
 from tanada.engine.resume import Past, resume_key
 from tanada.engine.scheduler import Continue, Dispatch, Release, Scheduler
 from tanada.engine.secrets import Masker
+from tanada.engine.sources import Sources
 from tanada.errors import InvalidInput, TanadaError
 from tanada.store.records import CurveChunk, Link, LogChunk, Status, StepRecord
 from tanada.values.encoded import Encoded, digest_of
@@ -59,14 +60,15 @@ class Coordinator:
     ) -> None:
         self._job, self._store, self._lease, self._executor = job, store, lease, executor
         self._observer, self._stop = observer, stop
-        self._flow = Dataflow(job.plan)
+        self._flow = Dataflow(job.plan, StoreIO(store.artifacts, job.run.id))
+        self._sources = Sources()
         self._ledger = Ledger(job.run.id, machine.capacity())
         self._scheduler = Scheduler(job.workers or max(32, self._ledger.total.millicpu // 1000))
-        self._past = Past(store, store.runs.steps(job.run.id) if job.resumes else [], None)
+        self._past = Past(store, job.run.id, store.runs.steps(job.run.id) if job.resumes else [], None)
         self._masker = Masker(job.secrets.values())
         self._recorder = Recorder(lease, job.run.params)
-        self._cache = Cache(store, lease, job.run.packages, job.secrets, self._recorder.add)
-        self._requests = Requests(store, lease, job.run.details.get("depth", 0), self._recorder.add)
+        self._cache = Cache(store, lease, job.run, job.secrets, self._recorder.add)
+        self._requests = Requests(store, lease, job, self._recorder.add)
         self._answers: dict[int, Answer] = {}
         self._errors: list[str] = []
         self._ticked = self._booked = 0.0
@@ -76,7 +78,7 @@ class Coordinator:
         self._code = {kind: kind.code.digest + sources * bool(kind.code.doubts) for kind in job.plan.kinds}
 
     def run(self) -> None:
-        """Returns once the run's ending is committed. An interrupt cancels the run and is raised again."""
+        """Returns once the run's ending is committed."""
         status, result = Status.Canceled, None
         try:
             self._record_body()
@@ -98,7 +100,7 @@ class Coordinator:
         if now - self._ticked >= _TICK_SECONDS:
             self._tick(now)
         has_more = self._admit()
-        if scheduler.idle and not has_more and not self._cache.waiting:
+        if scheduler.idle and not has_more and not self._cache.waiting and not self._sources.held:
             self._obey(now)
             return False
         self._book(now)
@@ -109,16 +111,18 @@ class Coordinator:
 
     def _admit(self) -> bool:
         """Takes in the tasks that can start, and says whether there are more."""
+        tasks = self._take()
+        ready = [task for task in tasks if not self._sources.hold(task)]
+        for task, finished in self._sources.release(hurry=self._scheduler.idle) if self._sources.held else ():
+            if finished:
+                self._complete(task, finished)
+            else:
+                ready.append(task)
         if self._errors:
             return False
         entered = False
-        try:
-            tasks = self._flow.take(max(0, self._scheduler.room - self._cache.waiting))
-        except TanadaError as error:
-            self._fail(str(error))
-            return False
-        for task in tasks:
-            task.resume_key = resume_key(task, self._code[task.kind])
+        for task in ready:
+            task.resume_key = None if task.uncacheable else resume_key(task, self._code[task.kind])
             if kept := self._past.kept(task):
                 self._recorder.add(dataclasses.replace(kept, cache="kept", cache_reason=None, reused_from=None))
                 self._flow.complete(task, kept.output, ran=False)
@@ -128,7 +132,15 @@ class Coordinator:
                 self._scheduler.submit(task)
         if entered:
             self._look_up()
-        return self._flow.has_more and (bool(tasks) or not self._cache.waiting)
+        return self._flow.has_more and (bool(tasks) or not (self._cache.waiting or self._sources.held))
+
+    def _take(self) -> list[Task]:
+        room = self._scheduler.room - self._cache.waiting - len(self._sources.held)
+        try:
+            return [] if self._errors else self._flow.take(max(0, room))
+        except TanadaError as error:
+            self._fail(str(error))
+            return []
 
     def _look_up(self) -> None:
         hits, misses = self._cache.look_up()
@@ -191,7 +203,10 @@ class Coordinator:
         task.started = event.started
         if task.kind.policy.secrets and self._masker.reveals(event.output):
             self._attempt_failed(task, "Its output holds a secret, which is never recorded. Leave it out.", False)
-            return
+        elif not self._sources.hold(task, event):
+            self._complete(task, event)
+
+    def _complete(self, task: Task, event: Finished) -> None:
         self._cache.vouch_for(task)
         self._past.recognize(event.output)
         self._recorder.add(self._record(task, Status.Completed, event.finished, event.output))
@@ -201,7 +216,8 @@ class Coordinator:
         if tries_again:
             self._print(task, f"Attempt {task.attempt} failed and will be retried:\n{error}\n")
             self._recorder.add(self._record(task, Status.Queued, error=error))
-            task.started = task.logged = None
+            task.earlier_logged = _logged(task) or task.earlier_logged
+            task.started, task.logged, task.goes_on = None, None, False
             return
         self._recorder.add(self._record(task, Status.Failed, time.time(), error=error))
         attempts = f" after {task.failures} attempts" if task.failures > 1 else ""
@@ -230,7 +246,7 @@ class Coordinator:
         if not running and self._ledger.rivals and self._ledger.entry.next:
             waits_for = "other runs to free CPUs or memory"
         elif not running and self._cache.waiting:
-            waits_for = "the same step in another run"
+            waits_for = "large inputs to be hashed" if self._cache.is_hashing else "the same step in another run"
         self._observer.glance(Glance(self._flow.total, self._flow.sizes, [task.name for task in running], waits_for))
 
     def _report_commits(self) -> None:
@@ -290,22 +306,23 @@ class Coordinator:
             task.resume_key,
             task.basis if complete else None,
             None,
-            task.logged,
+            _logged(task),
         )
 
     def _result(self) -> Encoded:
-        result = self._flow.result()
-        if check := self._job.plan.check_result:
-            try:
-                check(result, StoreIO(self._store.artifacts, self._job.run.id))
-            except InvalidInput as mismatch:
-                raise InvalidInput(f"The result of {self._job.run.workflow} {mismatch}") from None
-        return result
+        try:
+            return self._flow.result()
+        except InvalidInput as mismatch:
+            raise InvalidInput(f"The result of {self._job.run.workflow} {mismatch}") from None
 
     def _wind_up(self, status: Status, result: Encoded) -> None:
         try:
             self._executor.close()
             self._requests.close()
+            self._cache.close()
+            for task, finished in self._sources.release(hurry=True):
+                if finished:
+                    self._complete(task, finished)
             for turn, event in self._executor.poll(0):
                 if isinstance(event, Printed | Logged):
                     self._handle(turn, event)
@@ -320,3 +337,9 @@ class Coordinator:
             self._observer.recorded(step)
         if status is Status.Completed:
             shutil.rmtree(self._store.checkpoints / self._job.run.id, ignore_errors=True)
+
+
+def _logged(task: Task) -> dict[str, Any] | None:
+    if not (task.goes_on and task.earlier_logged):
+        return task.logged
+    return {part: earlier | (task.logged or {}).get(part, {}) for part, earlier in task.earlier_logged.items()}

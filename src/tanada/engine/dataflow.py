@@ -1,4 +1,4 @@
-"""Which steps of a plan can start, given the outputs so far. It does no I/O."""
+"""Which steps of a plan can start, given the outputs so far. It does no I/O of its own."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from itertools import islice
 from typing import Any
 
 from tanada.engine.plan import MAX_STEPS, Kind, Node, Plan, Ref, Task
-from tanada.errors import TanadaError
-from tanada.values.encoded import SCALARS, Encoded, member, plain
+from tanada.errors import InvalidInput, TanadaError
+from tanada.values.channel import ValueIO
+from tanada.values.encoded import SCALARS, Encoded, members, plain, with_leaves
 
 
 class FlowError(TanadaError):
@@ -18,8 +19,8 @@ class FlowError(TanadaError):
 
 
 class Dataflow:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, io: ValueIO) -> None:
+        self._plan, self._io = plan, io
         self._outputs: dict[int, Encoded] = {}
         self._blockers = [len(node.waits_for) for node in plan.nodes]
         self._followers: list[list[int]] = [[] for _ in plan.nodes]
@@ -29,7 +30,8 @@ class Dataflow:
         self._unblocked = deque(number for number, count in enumerate(self._blockers) if not count)
         self._sources: deque[Iterator[Task]] = deque()
         self._items_left: dict[int, int] = {}
-        self._steps_behind: dict[int, tuple[str, ...]] = {}
+        self._skipped: set[int] = set()
+        self._members: dict[int, Any] = {}  # of outputs, by their id
         self._new_work: set[int] = set()
         self._unsettled = len(plan.nodes)
         self.sizes: dict[str, int] = {}  # of the maps that have started
@@ -67,7 +69,8 @@ class Dataflow:
             self._settle(task.node)
 
     def result(self) -> Encoded:
-        return self._resolve(self._plan.result, "the workflow's result")
+        result = self._resolve(self._plan.result, "the workflow's result")
+        return self._plan.conform_result(result, self._io) if self._plan.conform_result else result
 
     def _settle(self, number: int) -> None:
         self._unsettled -= 1
@@ -80,19 +83,28 @@ class Dataflow:
         node = self._plan.nodes[number]
         if node.guard and self._outputs.get(node.guard[0]) is not node.guard[1]:
             self.total -= isinstance(node.action, Kind)
+            self._skipped.add(number)
             self._settle(number)
             return
-        behind = tuple(dict.fromkeys(name for n in sorted(node.waits_for) for name in self._steps_behind.get(n, ())))
         if isinstance(node.action, str):
-            self._steps_behind[number], self._outputs[number] = behind, self._compute(node, node.action)
+            self._outputs[number] = self._compute(node, node.action)
             if not self._new_work.isdisjoint(node.after):
                 self._new_work.add(number)
             self._settle(number)
             return
-        self._steps_behind[number] = (node.name,)
         arguments = self._resolve(node.arguments, node.site) if node.needs else node.arguments
         items = None if node.over is None else self._open_map(number, node, arguments[node.over])
-        self._sources.append(self._tasks(number, node.action, arguments, items, behind))
+        self._sources.append(self._tasks(number, node.action, arguments, items, self._steps_behind(node)))
+
+    def _steps_behind(self, node: Node) -> tuple[str, ...]:
+        """Those that it waits for, directly or through small computations."""
+        nodes, seen = self._plan.nodes, node.waits_for - self._skipped
+        waiting = list(seen)
+        while waiting:
+            if isinstance((earlier := nodes[waiting.pop()]).action, str):
+                waiting += (more := earlier.waits_for - seen - self._skipped)
+                seen |= more
+        return tuple(nodes[number].name for number in sorted(seen) if isinstance(nodes[number].action, Kind))
 
     def _open_map(self, number: int, node: Node, data: Encoded) -> list[Encoded]:
         items = data["items"] if isinstance(data, dict) and data["$"] in ("tuple", "set") else data
@@ -124,6 +136,13 @@ class Dataflow:
         if action == "choose":
             chosen = "then" if self._resolve(node.arguments["condition"], node.site) else "otherwise"
             return self._resolve(node.arguments[chosen], node.site)
+        if action == "join":
+            return None
+        if node.conform:
+            try:
+                return node.conform(self._resolve(node.arguments["value"], node.site), self._io)
+            except InvalidInput as mismatch:
+                raise FlowError(f"{node.site}: {node.name} {mismatch}") from None
         operands = [_comparable(data) for data in self._resolve(list(node.arguments.values()), node.site)]
         try:
             result = getattr(operator, action)(*operands)
@@ -134,19 +153,17 @@ class Dataflow:
         return result
 
     def _resolve(self, data: Encoded, site: str) -> Encoded:
-        kind = type(data)
-        if kind is list:
-            return [self._resolve(item, site) for item in data]
-        if kind is dict:
-            return {key: self._resolve(item, site) for key, item in data.items()}
-        if kind is not Ref:
-            return data
-        value = self._outputs[data.node]
-        for key in data.path:
+        return with_leaves(data, Ref, lambda ref: self._follow(ref, site))
+
+    def _follow(self, ref: Ref, site: str) -> Encoded:
+        value = self._outputs[ref.node]
+        for key in ref.path:
+            if id(value) not in self._members:
+                self._members[id(value)] = members(value)
             try:
-                value = member(value, key)
+                value = self._members[id(value)][key]
             except (LookupError, TypeError):
-                name = self._plan.nodes[data.node].name
+                name = self._plan.nodes[ref.node].name
                 raise FlowError(f"{site}: {name} gave no {key!r}, only {plain(value)!r:.200}.") from None
         return value
 
@@ -154,4 +171,5 @@ class Dataflow:
 def _comparable(data: Encoded) -> Any:
     from tanada.values.resolve import ANY
 
-    return ANY.decode(data, None) if isinstance(data, dict) and "value" in data else plain(data)  # type: ignore[arg-type]
+    spelled = isinstance(data, dict) and "value" in data and data["$"] != "enum"
+    return ANY.decode(data, None) if spelled else plain(data)  # type: ignore[arg-type]

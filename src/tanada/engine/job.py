@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from tanada.engine import code
+from tanada.engine.interrupts import interrupts_deferred
 from tanada.engine.local import LocalExecutor
 from tanada.engine.messages import Begin, Logged
 from tanada.engine.plan import Kind, Plan
@@ -39,11 +41,15 @@ class Job(NamedTuple):
         """For another process."""
         for kind in self.plan.kinds:
             kind.code = code.sealed(kind.code)
-        return usercode.dumps(self, with_modules=True) if self.plan.check_result else pickle.dumps(self)
+        holds_types = self.plan.conform_result or any(node.conform for node in self.plan.nodes)
+        return usercode.dumps(self, with_modules=True) if holds_types else pickle.dumps(self)
 
 
 def executor_for(job: Job, settings: Settings) -> LocalExecutor:
-    executor = LocalExecutor(Begin(job.run.id, settings.artifacts_url), identity(job.run.packages), job.secrets)
+    run = job.run
+    executor = LocalExecutor(
+        Begin(run.id, settings.artifacts_url), identity(run.packages), job.secrets, run.details["cwd"]
+    )
     first = (node.action for node in job.plan.nodes if not node.waits_for and isinstance(node.action, Kind))
     if (kind := next(first, None)) and not job.resumes:
         executor.warm_up(kind)
@@ -61,7 +67,7 @@ def begin(job: Job, store: Store, write_values: Callable[[], None] = lambda: Non
     earlier = store.runs.details(run.id).get("values")
     lease = store.runs.take_over(run.id)
     write_values()
-    Past(store, [], earlier).recognize(job.values)
+    Past(store, run.id, [], earlier).recognize(job.values)
     lease.commit(
         Changes(
             reset_facts=True,
@@ -107,11 +113,10 @@ def detach(packed: bytes, store: Store, lease: Lease) -> None:
 
 
 def main() -> None:
-    import signal
-
     settings, run_id, token, packed = pickle.load(sys.stdin.buffer)
     from tanada.store.store import open_store
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     store = open_store(settings)
-    carry_out(pickle.loads(packed), store, store.runs.adopt(run_id, token))
+    with interrupts_deferred() as stop:
+        carry_out(pickle.loads(packed), store, store.runs.adopt(run_id, token), stop=stop)

@@ -64,11 +64,14 @@ class Ledger:
                 now = time.time()
                 others = self._others(database, now)
                 offered = offer(self.total, self.entry, others, now)
-                use, blocked = demand(offered)
+                use, blocked, lent = demand(offered)
+                held = use.plus(Resources(0, lent), -1)
+                if blocked and blocked.memory + lent > self.total.memory:
+                    blocked = None  # it waits for its own child runs, which must not give way to it
                 was_waiting = self.entry.held.millicpu or self.entry.next
                 same = was_waiting and bool(use.millicpu) == bool(self.entry.held.millicpu)
-                self.entry, self.rivals = Entry(use, blocked, self.entry.since if same else now), len(others)
-                row = self._key, os.getpid(), now, self.entry.since, *use, *(blocked or (None, None))
+                self.entry, self.rivals = Entry(held, blocked, self.entry.since if same else now), len(others)
+                row = self._key, os.getpid(), now, self.entry.since, *held, *(blocked or (None, None))
                 database.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         except sqlite3.Error as error:
             raise StoreError(f"Cannot book this machine's CPUs in {self._path}: {error}.") from None

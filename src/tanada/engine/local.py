@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from tanada.engine import family, machine
 from tanada.engine.messages import (
@@ -55,9 +54,9 @@ class _Turn:
 
 
 class LocalExecutor:
-    def __init__(self, begin: Begin, packages: str, secrets: dict[str, str]) -> None:
+    def __init__(self, begin: Begin, packages: str, secrets: dict[str, str], folder: str) -> None:
         self._begin, self._packages, self._secrets = begin, packages, secrets
-        self._folder, self._path = str(Path.cwd()), tuple(map(str, sys.path))
+        self._folder, self._path = folder, tuple(map(str, sys.path))
         self._variables = {
             name: value
             for name, value in os.environ.items()
@@ -87,7 +86,7 @@ class LocalExecutor:
             code = kind.code
             worker.loaded.add(kind.number)
             worker.has_run.add(code.digest)
-            messages.append(Load(kind.number, code.pickled, code.digest if code.uses_modules else None, code.cells))
+            messages.append(Load(kind.number, code.pickled, code.parts if code.uses_modules else None, code.cells))
         self._send(turn, *messages, Work(kind.number, [(task.name, task.arguments) for task in tasks]))
 
     def answer(self, turn: int, answer: Answer) -> None:

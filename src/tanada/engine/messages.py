@@ -19,7 +19,7 @@ class Begin(NamedTuple):
 class Load(NamedTuple):
     kind: int
     pickled: bytes
-    verify: str | None  # the digest that the code must have, if the worker's own imports could differ
+    verify: dict[str, str] | None  # the digests that its parts must have, if the worker's own imports could differ
     cells: dict[str, list[str]]
 
 

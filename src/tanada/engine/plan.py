@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tanada.values.encoded import Encoded
+from tanada.values.encoded import Encoded, Source
 
 MAX_STEPS = 2_000_000
 
@@ -40,7 +40,7 @@ class Code(NamedTuple):
     parts: dict[str, str]
     doubts: list[str]
     uses_modules: bool
-    late_files: dict[str, tuple[int, ...]]  # imported inside functions, with their stamps
+    sources: list[Source]  # read from disk by the code itself, such as files that it imports inside functions
     cells: dict[str, list[str]]  # source that has no file, for tracebacks
 
 
@@ -60,10 +60,13 @@ class Ref(NamedTuple):
     path: tuple[Any, ...] = ()
 
 
+Conform = Callable[[Encoded, Any], Encoded]  # gives a value as its declared type, from its stored form and a ValueIO
+
+
 class Node:
     """`action` is an operator to call, or the name of a small computation such as "gt" or "choose"."""
 
-    __slots__ = ("action", "after", "arguments", "guard", "name", "needs", "over", "site")
+    __slots__ = ("action", "after", "arguments", "conform", "guard", "name", "needs", "over", "site")
 
     def __init__(self, name: str, action: Kind | str, arguments: dict[str, Encoded], site: str) -> None:
         self.name, self.action, self.arguments, self.site = name, action, arguments, site
@@ -71,6 +74,7 @@ class Node:
         self.after: tuple[int, ...] = ()
         self.guard: tuple[int, bool] | None = None  # it runs only if that node gave this answer
         self.over: str | None = None  # the argument whose items it is mapped over
+        self.conform: Conform | None = None  # for the action "conform"
 
     @property
     def waits_for(self) -> set[int]:
@@ -81,7 +85,7 @@ class Plan(NamedTuple):
     nodes: list[Node]
     kinds: list[Kind]
     result: Encoded
-    check_result: Callable[[Encoded, Any], object] | None  # set if only the real result can prove its type
+    conform_result: Conform | None  # set if only the real result can prove its type
 
 
 class Task:
@@ -93,8 +97,10 @@ class Task:
         "basis",
         "cache_key",
         "cache_reason",
+        "earlier_logged",
         "failures",
         "follows_new_work",
+        "goes_on",
         "index",
         "kind",
         "logged",
@@ -102,6 +108,7 @@ class Task:
         "needs",
         "node",
         "resume_key",
+        "sources",
         "started",
         "uncacheable",
     )
@@ -115,6 +122,9 @@ class Task:
         self.attempt, self.failures = 1, 0
         self.started: float | None = None
         self.logged: dict[str, Any] | None = None
+        self.earlier_logged: dict[str, Any] | None = None  # by the attempts before this one
+        self.goes_on = False  # from a checkpoint, so what those attempts logged still holds
+        self.sources: list[Source] = []
         self.resume_key: str | None = None
         self.cache_key: str | None = None
         self.cache_reason: str | None = None

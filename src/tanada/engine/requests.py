@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tanada.engine import job as jobs
+from tanada.engine import machine
 from tanada.engine.messages import Answer, Ask
-from tanada.engine.plan import Task
+from tanada.engine.plan import Resources, Task
 from tanada.engine.resume import checkpoint_folder
+from tanada.engine.secrets import Masker
 from tanada.errors import InvalidInput, StoreError, TanadaError
 from tanada.store.records import Link
 
@@ -24,8 +26,9 @@ MAX_DEPTH = 16
 
 
 class Requests:
-    def __init__(self, store: Store, lease: Lease, depth: int, add_link: Callable[[Link], None]) -> None:
-        self._store, self._lease, self._depth, self._add_link = store, lease, depth, add_link
+    def __init__(self, store: Store, lease: Lease, job: jobs.Job, add_link: Callable[[Link], None]) -> None:
+        self._store, self._lease, self._secrets, self._add_link = store, lease, job.secrets, add_link
+        self._ancestors = [*job.run.details.get("ancestors", ()), job.run.id]  # of its child runs
         self._children: dict[int, tuple[threading.Thread, threading.Event]] = {}
         self._ended: deque[tuple[int, Answer]] = deque()
 
@@ -64,6 +67,9 @@ class Requests:
     def _checkpoint_for(self, task: Task) -> str:
         return str(checkpoint_folder(self._store.checkpoints, self._lease.run_id, task))
 
+    def _capacity_for(self, task: Task) -> Resources:
+        return machine.capacity()
+
     def _link_for(self, task: Task, role: str, kind: str, name: str) -> None:
         self._add_link(Link(task.name, role, kind, name))
 
@@ -73,10 +79,15 @@ class Requests:
         return list(value) if isinstance(value, Iterator) else value
 
     def _child(self, turn: int, packed: bytes, wait: bool) -> Answer | None:
-        if self._depth >= MAX_DEPTH:
+        if len(self._ancestors) > MAX_DEPTH:
             raise InvalidInput(f"Runs can start runs {MAX_DEPTH} deep. Call the workflow inside the other instead.")
         job: jobs.Job = pickle.loads(packed)
-        job.run.parent_id, job.run.details["depth"] = self._lease.run_id, self._depth + 1
+        job.run.parent_id, job.run.details["ancestors"] = self._lease.run_id, self._ancestors
+        # It masks this run's secrets too, and keeps them from the steps that do not name them.
+        job, masker = job._replace(secrets={**self._secrets, **job.secrets}), Masker(self._secrets.values())
+        if masker.reveals([job.run.inputs, [node.arguments for node in job.plan.nodes]]):
+            raise InvalidInput(f"{job.run.workflow} was given a secret. Name it in secrets= of the step that needs it.")
+        job.run.snapshot = masker.mask_files(job.run.snapshot)
         lease = jobs.begin(job, self._store)
         if not wait:
             jobs.detach(job.packed(), self._store, lease)

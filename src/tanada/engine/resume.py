@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 class Past:
     """The record of a run before it was resumed; empty for a new run."""
 
-    def __init__(self, store: Store, steps: list[StepRecord], values: Encoded) -> None:
+    def __init__(self, store: Store, run_id: str, steps: list[StepRecord], values: Encoded) -> None:
+        self._checkpoints = store.checkpoints / run_id
         self._digest = functools.cache(store.artifacts.digest)
         self.unseen = {step.name: step for step in steps}
         self._unhashed: dict[int, list[Blob]] = {}
@@ -29,8 +31,12 @@ class Past:
         earlier = self.unseen.pop(task.name, None)
         if earlier is None:
             return None
-        if earlier.status == Status.Completed and earlier.resume_key == task.resume_key and not task.follows_new_work:
+        if earlier.status != Status.Completed:
+            task.earlier_logged = earlier.logged
+        elif task.resume_key and earlier.resume_key == task.resume_key and not task.follows_new_work:
             return earlier
+        else:  # going on from the end of its earlier work would only give the earlier result
+            shutil.rmtree(self._checkpoints / digest_of(task.name.encode()), ignore_errors=True)
         task.attempt = earlier.attempt + 1
         return None
 
@@ -49,11 +55,14 @@ def resume_key(task: Task, code_digest: str) -> str:
 
 def checkpoint_folder(root: Path, run_id: str, task: Task) -> Path:
     """It follows the step's name and inputs but not its code, so that mending a bug does not lose the progress."""
-    folder = root / run_id / digest_of(f"{task.name}{identity(task.arguments)}".encode())
+    folder = root / run_id / digest_of(task.name.encode()) / digest_of(identity(task.arguments).encode())
     folder.mkdir(parents=True, exist_ok=True)
     author = folder.with_suffix(".code")
     if not any(folder.iterdir()):
         author.write_text(task.kind.code.digest)
-    elif not author.exists() or author.read_text() != task.kind.code.digest:
+        task.earlier_logged = None
+        return folder
+    task.goes_on = True
+    if not author.exists() or author.read_text() != task.kind.code.digest:
         task.uncacheable = "it went on from a checkpoint that other code wrote"
     return folder

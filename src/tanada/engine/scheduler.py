@@ -46,6 +46,7 @@ Command = Dispatch | Release | TimeOut | Continue
 class Demand(NamedTuple):
     use: Resources  # of what was offered, the running turns included
     next: Resources | None  # what one more turn would need
+    lent: int = 0  # the memory in `use` that waiting parents leave to their child runs
 
 
 class _Turn:
@@ -129,7 +130,7 @@ class Scheduler:
             self._close(turn)
 
     def pause(self, turn: int) -> None:
-        """Its task waits for a child run. Its memory stays in use, but it holds no CPU."""
+        """Its task waits for a child run. It holds no CPU, and its memory counts within this run alone."""
         self._turns[turn].paused = True
         self.using = self.using.plus(self._cpu_of(turn), -1)
 
@@ -145,16 +146,17 @@ class Scheduler:
 
     def demand(self, offered: Resources) -> Demand:
         use, workers, blocked = self.using, self._free_workers, None
+        lent = sum(turn.kind.policy.resources.memory for turn in self._turns.values() if turn.paused)
         for turn in self._waking:
             if (more := use.plus(self._cpu_of(turn))).millicpu > offered.millicpu:
-                return Demand(use, self._cpu_of(turn))
+                return Demand(use, self._cpu_of(turn), lent)
             use = more
         for kind, queue in self._queues.items():
             wanted = min(len(queue), workers)
             fitting = min(wanted, _how_many(kind.policy.resources, offered.plus(use, -1)))
             use, workers = use.plus(kind.policy.resources, fitting), workers - fitting
             blocked = blocked or (kind.policy.resources if fitting < wanted else None)
-        return Demand(use, blocked)
+        return Demand(use, blocked, lent)
 
     def decide(self, now: float) -> list[Command]:
         while self._retries and self._retries[0][0] <= now:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import re
 from collections.abc import Iterable
@@ -57,7 +58,8 @@ def checked_name(name: str) -> str:
 
 class Masker:
     def __init__(self, values: Iterable[str]) -> None:
-        forms = sorted({form for value in values for form in _forms(value)}, key=len, reverse=True)
+        self._values = list(values)
+        forms = sorted({form for value in self._values for form in _forms(value)}, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, forms))) if forms else None
 
     def mask(self, data: Any) -> Any:
@@ -66,9 +68,18 @@ class Masker:
             return data
         if type(data) is list:
             return [self.mask(item) for item in data]
+        if type(data) is dict and data.get("$") == "bytes":
+            text = self.mask(base64.b64decode(data["value"]).decode(errors="surrogateescape"))
+            return {**data, "value": base64.b64encode(text.encode(errors="surrogateescape")).decode()}
         if type(data) is dict:
             return {self.mask(key): self.mask(item) for key, item in data.items()}
         return self._pattern.sub(MASK, data) if type(data) is str else data
+
+    def mask_files(self, files: dict[str, bytes]) -> dict[str, bytes]:
+        """A short secret is left, since it may be an ordinary word of the code."""
+        for secret in [value.encode() for value in self._values if len(value) >= 8]:
+            files = {name: content.replace(secret, MASK.encode()) for name, content in files.items()}
+        return files
 
     def reveals(self, data: Any) -> bool:
         return self._pattern is not None and self.mask(data) != data

@@ -36,7 +36,7 @@ class Worker:
         self.step = ""
         self._cwd = Path.cwd()
         self._loads: dict[int, Load] = {}
-        self._operators: dict[int, code.Runnable] = {}
+        self._operators: dict[int, code.Unpacked] = {}
         self._tasks: deque[tuple[str, dict[str, Encoded]]] = deque()
         self._turn_began = 0.0
         self._sending = threading.RLock()
@@ -80,11 +80,12 @@ class Worker:
         try:
             if work.kind not in self._operators:
                 self._operators[work.kind] = code.unpack(self._loads[work.kind], self.ask)
+            operator, self.io.classes = self._operators[work.kind]
             with self._sending:
                 self._wire.send(Started())
                 self._tasks, self._turn_began = deque(work.tasks), time.monotonic()
                 task = self._tasks.popleft()
-            while following := self._run(self._operators[work.kind], *task):
+            while following := self._run(operator, *task):
                 task = following
         except BaseException as error:
             from tanada.engine.tracebacks import describe

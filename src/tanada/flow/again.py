@@ -13,10 +13,10 @@ from tanada.errors import InvalidInput, NotFound
 from tanada.flow import loading
 from tanada.flow.launch import Earlier, launch
 from tanada.flow.run import Run
+from tanada.flow.staging import From
 from tanada.flow.workflow import Workflow
 from tanada.store.records import Status
-from tanada.values.channel import Mismatch
-from tanada.values.encoded import Encoded, digest_of
+from tanada.values.encoded import Encoded, digest_of, leaves
 from tanada.values.usercode import SCRIPT, user_modules
 
 
@@ -43,33 +43,25 @@ class Again:
         channels = self.workflow.signature.channels
         inputs = {name: self._input(name, data) for name, data in stored.items() if name in channels.keys() - changes}
         origins = {name: origin for name, origin in self._details["origins"].items() if name in inputs}
-        earlier = Earlier(record.id, self._resumes, {**self._kept, "origins": origins})
+        earlier = Earlier(record.id, self._resumes, {**self._kept, "origins": origins}, self._folder)
         workflow = self.workflow.options(name=record.name, tags=record.tags, workers=self._details["workers"])
-        inputs |= {name: self._anchored(name, value) for name, value in changes.items()}
-        with contextlib.chdir(self._folder), self._own_imports():
+        inputs |= {name: From(Path.cwd(), value) for name, value in changes.items()}
+        with self._own_imports():
             return launch(workflow.options(**options), (), inputs, wait=wait, earlier=earlier)
 
-    def _anchored(self, name: str, value: Any) -> Any:
-        """A path among the changes is meant from here, not from the folder of the earlier run."""
-        channel = self.workflow.signature.channels.get(name)
-        is_path = channel and any({"table", "file", "model"} & set(option.tags) for option in channel.alternatives())
-        return (
-            str(Path(value).absolute()) if is_path and isinstance(value, str | Path) and Path(value).exists() else value
-        )
-
     def _input(self, name: str, data: Encoded) -> Any:
-        origin = self._details["origins"].get(name)
-        if origin and origin["options"] is not None and self._latest:
-            from tanada.tables.dataset import Dataset
+        for leaf, origin in zip(leaves(data), self._details["origins"].get(name, ()), strict=False):
+            if origin and origin["options"] is not None and self._latest:
+                from tanada.tables.dataset import Dataset
 
-            with contextlib.suppress(InvalidInput, NotFound):  # the file is gone, but the run has a copy
-                rows: Dataset[Any] = Dataset(origin["places"], **origin["options"])
-                if rows.columns:
-                    return rows
+                with contextlib.suppress(InvalidInput, NotFound):  # the file is gone, but the run has a copy
+                    rows: Dataset[Any] = Dataset(origin["places"], **origin["options"])
+                    leaf.staged = rows if rows.columns else None
+        run = Run(self._run.id, self._run._store, self.workflow)
         try:
-            return self._run._decoded(data, self.workflow.signature.channels[name])
-        except Mismatch:  # the check will say what no longer fits
-            return self._run._decoded(data)
+            return run._decoded(data, self.workflow.signature.channels[name])
+        except InvalidInput:  # the check will say what no longer fits
+            return run._decoded(data)
 
     def _find_workflow(self) -> Workflow[Any, Any]:
         entry, files = self._details["entry"], self._details["files"]
@@ -94,8 +86,11 @@ class Again:
         else:
             self._root = _unpacked(snapshot, self._run._store.settings.home)
             self._kept = {"files": files, "git": self._details["git"]}
+        arguments = self._details.get("arguments", [])
+        variables = self._details.get("variables", {}) if self._resumes or not self._latest else {}
+        self._kept |= {"arguments": arguments, "variables": variables}
         with self._own_imports():
-            workflow = loading.load_file(self._root, relative, name, entry["module"])
+            workflow = loading.load_file(self._root, relative, name, entry["module"], arguments)
             self._path = sys.path[:]
         return workflow
 

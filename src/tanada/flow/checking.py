@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import dis
+import functools
+import inspect
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.engine.plan import Plan, Ref
-from tanada.errors import CheckFailed, TanadaError
-from tanada.flow.future import Future
+from tanada.errors import CheckFailed, TanadaError, listed
+from tanada.flow.future import Absent, Future
 from tanada.flow.places import Place, here, raised_at
 from tanada.flow.trace import Trace
-from tanada.values.encoded import Encoded, leaves
+from tanada.values.channel import Channel
+from tanada.values.conform import conform
+from tanada.values.encoded import Encoded
+from tanada.values.records import fields_of
 from tanada.values.resolve import ANY
+from tanada.values.scalars import NONE
 
 if TYPE_CHECKING:
     from tanada.flow.workflow import Workflow
@@ -19,7 +27,6 @@ if TYPE_CHECKING:
 class Traced(NamedTuple):
     plan: Plan
     inputs: dict[str, Encoded]
-    given: dict[str, Any]  # the inputs as the body received them
 
 
 def trace_workflow(
@@ -29,29 +36,33 @@ def trace_workflow(
     signature, result, cause = workflow.signature, None, None
     with trace.active():
         inputs, given = _enter(trace, workflow, positional, named, signature.place)
-        if len(given) == len(inputs) and all(name in given for name in signature.required):
-            try:
-                result = _leave(trace, workflow, given)[1]
-            except CheckFailed as failure:
-                trace.mistakes.update(dict.fromkeys(failure.mistakes, 0))
-            except Exception as error:
+        try:
+            value = signature.call(workflow.__wrapped__, given)
+            trace.unsure = False
+            result = _wire_result(trace, workflow, value)
+        except CheckFailed as failure:
+            trace.mistakes.update(dict.fromkeys(failure.mistakes, 0))
+        except Exception as error:
+            if not any(isinstance(value, Absent) for value in given.values()):  # else that may be the cause
                 message = str(error) if isinstance(error, TanadaError) else _explained(error)
                 trace.refuse(message, raised_at(error, signature.place))
                 cause = error
         trace.check_order()
     if cause and not isinstance(cause, TanadaError):
         raise CheckFailed(list(trace.mistakes)) from cause
-    check = signature.result.decode if trace.unsure else None
-    return Traced(Plan(trace.nodes, list(trace.kinds.values()), result, check), inputs, given)
+    unproven = signature.declares_result and (trace.unsure or _has_unbuilt(result))
+    check = functools.partial(conform, signature.result) if unproven else None
+    return Traced(Plan(trace.nodes, list(trace.kinds.values()), result, check), inputs)
+
+
+def _has_unbuilt(data: Encoded) -> bool:
+    if isinstance(data, dict):
+        return data.get("unbuilt") is True or any(map(_has_unbuilt, data.values()))
+    return isinstance(data, list) and any(map(_has_unbuilt, data))
 
 
 def _explained(error: Exception) -> str:
     """A record that is built with the wrong names gets the list of the right ones."""
-    import re
-
-    from tanada.errors import listed
-    from tanada.values.records import fields_of
-
     message = f"{type(error).__name__}: {error}"
     found = re.search(r"(\w+)\.__(?:new|init)__\(\) got an unexpected keyword argument '(\w+)'", message)
     last = error.__traceback__
@@ -64,46 +75,53 @@ def _explained(error: Exception) -> str:
 
 
 def inline(trace: Trace, workflow: Workflow[Any, Any], positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    inputs, given = _enter(trace, workflow, positional, named, here())
-    if len(given) < len(inputs) or any(name not in given for name in workflow.signature.required):
+    """A call of one workflow in another. Its declared types hold as an operator's do."""
+    signature, first = workflow.signature, len(trace.nodes)
+    given = _enter(trace, workflow, positional, named, here())[1]
+    if any(isinstance(value, Absent) for value in given.values()):
         return Future(trace, Ref(trace.add("?", "refused", {})), ANY, "?")
-    return _leave(trace, workflow, given)[0]
+    value = signature.call(workflow.__wrapped__, given)
+    data = _wire_result(trace, workflow, value)
+    span = range(first, len(trace.nodes))
+    if trace.refused(data):
+        return Future(trace, Ref(trace.add("?", "refused", {})), ANY, "?")
+    if value is None and span:  # so that it can be ordered
+        return Future(trace, Ref(trace.join(span)), NONE, signature.name, span)
+    return trace.unwire(_result_channel(workflow), data, f"the result of {signature.name}", span)
 
 
 def _enter(
     trace: Trace, workflow: Workflow[Any, Any], positional: tuple[Any, ...], named: dict[str, Any], place: Place
 ) -> tuple[dict[str, Encoded], dict[str, Any]]:
+    """The inputs as they are recorded, and as the body receives them."""
     signature = workflow.signature
     trace.mistakes.update(dict.fromkeys(signature.problems, 0))
     trace.files.add(signature.place.file)
     bound, problems = signature.bind(positional, named)
     for problem in problems:
         trace.refuse(problem, place)
-    inputs, given = {}, {}
+    inputs: dict[str, Encoded] = {}
+    given: dict[str, Any] = {name: Absent(trace) for name in signature.required if name not in bound}
     for name, channel in signature.channels.items():
-        if name not in bound and name not in signature.defaults:
-            continue
-        value = bound[name] if name in bound else signature.defaults[name]
-        data = inputs[name] = trace.wire(channel, value, f"{signature.name}({name}=...)", place)
-        if not trace.refused(data):
-            waits = any(type(leaf) is Ref for leaf in leaves(data))
-            given[name] = value if waits else channel.decode(data, trace.io)
+        if name in bound or name in signature.defaults:
+            value, what = bound[name] if name in bound else signature.defaults[name], f"{signature.name}({name}=...)"
+            data = inputs[name] = trace.wire(channel, value, what, place)
+            given[name] = Absent(trace) if trace.refused(data) else trace.unwire(channel, data, what)
     return inputs, given
 
 
-def _leave(trace: Trace, workflow: Workflow[Any, Any], given: dict[str, Any]) -> tuple[Any, Encoded]:
-    signature = workflow.signature
-    value = signature.call(workflow.__wrapped__, given)
-    trace.unsure, before = False, len(trace.mistakes)
-    channel = signature.result if signature.declares_result else ANY
-    data = trace.wire(channel, value, f"the result of {signature.name}", _last_return(workflow))
-    return value, data if len(trace.mistakes) == before else None
+def _result_channel(workflow: Workflow[Any, Any]) -> Channel:
+    return workflow.signature.result if workflow.signature.declares_result else ANY
 
 
-def _last_return(workflow: Workflow[Any, Any]) -> Place:
-    import dis
-    import inspect
+def _wire_result(trace: Trace, workflow: Workflow[Any, Any], value: Any) -> Encoded:
+    what = f"the result of {workflow.signature.name}"
+    return trace.wire(_result_channel(workflow), value, what, _return_line(workflow))
 
+
+def _return_line(workflow: Workflow[Any, Any]) -> Place:
+    """That of the definition, if there are several."""
     code = inspect.unwrap(workflow.__wrapped__).__code__
     ends = [step.positions for step in dis.get_instructions(code) if step.opname.startswith("RETURN_")]
-    return Place(code.co_filename, max(end.lineno or 0 for end in ends if end))
+    lines = {end.lineno for end in ends if end and end.lineno}
+    return Place(code.co_filename, lines.pop()) if len(lines) == 1 else workflow.signature.place

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from tanada.errors import InvalidInput, did_you_mean, listed
+from tanada.errors import InvalidInput, listed
+from tanada.flow import imported
 
 if TYPE_CHECKING:
     from tanada.flow.signature import Signature
@@ -35,6 +36,8 @@ class Decorated:
         while frame.f_back and frame.f_globals["__name__"].startswith("tanada.flow."):
             frame = frame.f_back
         self._local_names = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+        if frame.f_locals is frame.f_globals:
+            imported.remember(frame.f_code.co_filename)
         self._resolved: list[Signature] = []  # shared with the copies that `options` makes
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
@@ -82,6 +85,4 @@ def _imported(module: str, name: str) -> Any:
 def check_option_names(given: Any, known: Any, of: str) -> None:
     for name in given:
         if name not in known:
-            raise InvalidInput(
-                f'{of} has no option "{name}".{did_you_mean(name, known) or f" It has {listed(known)}."}'
-            )
+            raise InvalidInput(f'{of} has no option "{name}". It has {listed(known)}.')

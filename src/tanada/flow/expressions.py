@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tanada.engine.plan import Ref
-from tanada.flow.future import Future
+from tanada.flow.future import Absent, Future
 from tanada.values.channel import Channel, Mismatch
 from tanada.values.containers import DictChannel, SequenceChannel, TupleChannel, either
 from tanada.values.encoded import SCALARS
@@ -58,6 +58,9 @@ def _result_type(action: str, channels: list[Channel]) -> Channel:
 
 
 def compute(trace: Trace, action: str, symbol: str, operands: tuple[Any, ...]) -> Future:
+    for item in operands:
+        if isinstance(item, Absent):
+            return item
     labels = [item._label if isinstance(item, Future) else f"{item!r:.40}" for item in operands]
     label = f" {symbol} ".join(labels)[-120:] if len(labels) > 1 else symbol + labels[0]
     channels = [type_of(item) for item in operands]
@@ -80,7 +83,7 @@ def choose(trace: Trace, condition: Any, then: Callable[[], Any], otherwise: Cal
         with trace.guarded(gate, name == "then"):
             value = branch() if branch else None
             arguments[name] = trace.wire(ANY, value, f'"{name}" of td.when')
-        channels.append(type_of(value))
+        channels.append(LiteralChannel((value,)) if type(value) is str else type_of(value))
     number = trace.add("td.when", "choose", arguments)
     trace.nodes[number].after = tuple(range(gate + 1, number))
     trace.gates[number] = gate

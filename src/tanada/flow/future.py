@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tanada.engine.plan import Ref
+from tanada.errors import CheckFailed
 from tanada.flow.decorated import TRACE
 from tanada.values.channel import Channel, Mismatch
 from tanada.values.containers import TupleChannel
@@ -40,14 +41,15 @@ def _unary(action: str, symbol: str) -> Callable[[Future], Future]:
 class Future:
     """Take fields and items from it, compare it, do arithmetic on it, or pass it to an operator."""
 
-    __slots__ = ("_channel", "_label", "_ref", "_trace")
+    __slots__ = ("_channel", "_label", "_ref", "_span", "_trace")
     __array_ufunc__ = None  # so that NumPy numbers leave the arithmetic to this class
 
-    def __init__(self, trace: Trace, ref: Ref, channel: Channel, label: str) -> None:
+    def __init__(self, trace: Trace, ref: Ref, channel: Channel, label: str, span: range = range(0)) -> None:
         self._trace, self._ref, self._channel, self._label = trace, ref, channel, label
+        self._span = span  # the nodes of the workflow call that gave it
 
     def after(self, *others: Any) -> Future:
-        """Makes the step behind this future wait for other futures, whose values it does not need."""
+        """Makes the step or workflow behind this future wait for other futures, whose values it does not need."""
         self._trace.order(self, others)
         return self
 
@@ -66,7 +68,7 @@ class Future:
             key, channel = self._channel.member(key, self._label)
         except Mismatch as mismatch:
             return self._refuse(str(mismatch))
-        return Future(self._trace, Ref(self._ref.node, (*self._ref.path, key)), channel, label)
+        return Future(self._trace, Ref(self._ref.node, (*self._ref.path, key)), channel, label, self._span)
 
     def _refuse(self, message: str) -> Future:
         """Notes the mistake and gives a future that fits anywhere, so that it causes no others."""
@@ -115,7 +117,9 @@ class Future:
         """Fine to print. The mark lets the check notice if the text is passed on as though it held the value."""
         return f"<future {self._label}: {self._channel}>{IN_TEXT}"
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        return self._needs_value(0)  # or `in` on a set would quietly be False
+
     __lt__, __le__, __gt__, __ge__ = _binary("lt", "<"), _binary("le", "<="), _binary("gt", ">"), _binary("ge", ">=")
     __eq__, __ne__ = _binary("eq", "=="), _binary("ne", "!=")  # type: ignore[assignment]
     __add__, __radd__ = _binary("add", "+"), _binary("add", "+", swapped=True)
@@ -124,9 +128,28 @@ class Future:
     __truediv__, __rtruediv__ = _binary("truediv", "/"), _binary("truediv", "/", swapped=True)
     __floordiv__, __rfloordiv__ = _binary("floordiv", "//"), _binary("floordiv", "//", swapped=True)
     __mod__, __rmod__ = _binary("mod", "%"), _binary("mod", "%", swapped=True)
+    __pow__, __rpow__ = _binary("pow", "**"), _binary("pow", "**", swapped=True)
     __and__, __rand__ = _binary("and_", "&"), _binary("and_", "&", swapped=True)
     __or__, __ror__ = _binary("or_", "|"), _binary("or_", "|", swapped=True)
     __neg__, __abs__, __invert__ = _unary("neg", "-"), _unary("abs", "abs "), _unary("not_", "~")
+
+
+class Absent(Future):
+    """Stands for an input that was refused, so that the check goes on until the body needs its value."""
+
+    __slots__ = ()
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace, Ref(trace.add("?", "refused", {})), ANY, "?")
+
+    def _member(self, key: Any, label: str) -> Future:
+        return self
+
+    def _refuse(self, message: str) -> NoReturn:
+        raise CheckFailed([])
+
+    def __repr__(self) -> str:
+        self._refuse("")
 
 
 def when(condition: Any, then: Callable[[], T], otherwise: Callable[[], T] | None = None) -> T:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.engine import access
 from tanada.engine import job as jobs
-from tanada.engine.plan import Kind
+from tanada.engine.interrupts import interrupts_deferred
+from tanada.engine.plan import Kind, Plan
 from tanada.engine.secrets import Masker, Vault
-from tanada.errors import CheckFailed, InvalidInput
-from tanada.flow import provenance
+from tanada.errors import CheckFailed, InvalidInput, Mistake, listed
+from tanada.flow import imported, provenance, script_state
 from tanada.flow.checking import Traced, trace_workflow
 from tanada.flow.decorated import TRACE
 from tanada.flow.loading import refuse_while_loading
@@ -24,7 +26,7 @@ from tanada.settings import Settings
 from tanada.store.artifacts import open_artifacts
 from tanada.store.records import Link, NewRun, new_run_id
 from tanada.values.encoded import Blob, Source, leaves, scalars_by_name
-from tanada.values.usercode import ENTRY_MODULES
+from tanada.values.usercode import ENTRY_MODULES, SCRIPT, is_user_file
 
 if TYPE_CHECKING:
     from tanada.flow.workflow import Workflow
@@ -36,6 +38,7 @@ class Earlier(NamedTuple):
     run_id: str
     resumes: bool
     details: dict[str, Any]  # those of its details that still hold
+    folder: Path
 
 
 class _Checked(NamedTuple):
@@ -69,6 +72,11 @@ def _check(
                 f'the input "{name}" holds a secret, and inputs are recorded. Read it from os.environ in the step.'
             )
             trace.mistakes[workflow.signature.place.mistake(message)] = 1
+    for node in trace.nodes if secrets and not trace.mistakes else ():
+        if masker.reveals(node.arguments):
+            file, _, line = node.site.rpartition(":")
+            message = f"{node.name} is given a secret, and arguments are recorded. Read it from os.environ in the step."
+            trace.mistakes[Mistake(file, int(line), message)] = 1
     if trace.mistakes:
         raise CheckFailed([mistake._replace(message=masker.mask(mistake.message)) for mistake in trace.mistakes])
     return _Checked(trace, traced, secrets)
@@ -84,8 +92,9 @@ def launch(
 ) -> Run[Any]:
     settings = Settings.from_environment()
     run_id = earlier.run_id if earlier and earlier.resumes else new_run_id()
-    checked = _check(workflow, positional, named, settings, run_id)
-    job, io = _job(workflow, checked, run_id, earlier), checked.trace.io
+    with contextlib.chdir(earlier.folder) if earlier else contextlib.nullcontext():
+        checked = _check(workflow, positional, named, settings, run_id)
+        job, io = _job(workflow, checked, run_id, earlier), checked.trace.io
     if access.host:
         io.write(job.values)
         access.host.ask("child", job.packed(), wait)
@@ -93,42 +102,39 @@ def launch(
         return run.wait() if wait else run
     executor = jobs.executor_for(job, settings) if wait else None
     store = access.current_store()
-    lease = jobs.begin(job, store, lambda: io.write(job.values))
     run = Run(run_id, store, workflow)
-    if not wait:
-        jobs.detach(job.packed(), store, lease)
-        return run
-    if not workflow.settings.get("progress", True):
-        jobs.carry_out(job, store, lease, executor=executor)
-        return run.wait()
-    with Progress(sys.stderr, run, job.run.name, job.resumes) as progress:
-        jobs.carry_out(job, store, lease, progress, executor)
+    with interrupts_deferred() as stop:
+        lease = jobs.begin(job, store, lambda: io.write(job.values))
+        if not wait and not stop.is_set():
+            jobs.detach(job.packed(), store, lease)
+            return run
+        shown = workflow.settings.get("progress", True)
+        with Progress(sys.stderr, run, job.run.name, job.resumes) if shown else contextlib.nullcontext() as progress:
+            jobs.carry_out(job, store, lease, progress, executor, stop)
     return run.wait()
 
 
 def _job(workflow: Workflow[Any, Any], checked: _Checked, run_id: str, earlier: Earlier | None) -> jobs.Job:
     trace, traced, secrets = checked
-    options, file = workflow.settings, workflow.signature.place.file
+    options, masker = workflow.settings, Masker(secrets.values())
+    file, module, name = _entry(workflow)
     snapshot, places = provenance.snapshot(trace.files, file, options.get("include", ()))
-    on_disk = Path(file).is_file()
-    origins = {name: source for name, value in traced.given.items() if (source := _origin(value))}
-    details = {
-        "entry": {
-            "file": provenance.name_in_snapshot(file) if on_disk else None,
-            "module": None if workflow.__module__ in ENTRY_MODULES else workflow.__module__,
-            "name": workflow.__qualname__,
-        },
+    in_snapshot = provenance.name_in_snapshot(file) if Path(file).is_file() else None
+    details: dict[str, Any] = {
+        "entry": {"file": in_snapshot, "module": module, "name": name},
         "files": places,
         "cwd": os.getcwd(),  # noqa: PTH109
-        "git": provenance.git_state(Path(file).absolute().parent if on_disk else Path.cwd()),
+        "git": provenance.git_state(Path(file).absolute().parent if in_snapshot else Path.cwd()),
         "workers": options.get("workers"),
+        **_script_details(workflow, traced.plan, masker),
         **(earlier.details if earlier else {}),
     }
+    if earlier:
+        _refuse_lost_variables(workflow, traced.plan, earlier)
+    origins = {name: found for name, data in traced.inputs.items() if any(found := [*map(_origin, leaves(data))])}
     details["origins"] = {**details.get("origins", {}), **origins}
     logged = trace.logbook.drain() if trace.logbook.changed else None
     values = [*trace.values.values(), *leaves(logged.logged if logged else None)]
-    for secret in secrets.values():
-        snapshot = {name: _without(secret, content) for name, content in snapshot.items()}
     run = NewRun(
         run_id,
         options.get("name") or workflow.__name__,
@@ -137,11 +143,13 @@ def _job(workflow: Workflow[Any, Any], checked: _Checked, run_id: str, earlier: 
         {key: value for name, data in traced.inputs.items() for key, value in scalars_by_name(data, name)},
         {str(key): str(value) for key, value in options.get("tags", {}).items()},
         details,
-        snapshot,
+        masker.mask_files(snapshot),
         provenance.packages(),
         notes=options.get("notes", ""),
     )
-    tables = [place for origin in details["origins"].values() for place in origin["places"]]
+    tables = [
+        place for found in details["origins"].values() for origin in filter(None, found) for place in origin["places"]
+    ]
     links = [*trace.links, *(Link("", "input", "table", place) for place in tables)]
     links += [Link("", "input", "file", value.path) for value in values if isinstance(value, Source)]
     makers = {value.key.partition("/")[0] for value in values if isinstance(value, Blob)} - {"", run_id}
@@ -154,13 +162,41 @@ def _job(workflow: Workflow[Any, Any], checked: _Checked, run_id: str, earlier: 
     )
 
 
-def _without(secret: str, content: bytes) -> bytes:
-    return content.replace(secret.encode(), b"***") if len(secret) >= 8 else content
+def _entry(workflow: Workflow[Any, Any]) -> tuple[str, str | None, str]:
+    """The file, the module and the name under which it can be loaded, also if a function made it."""
+    file, module, name = workflow.signature.place.file, workflow.__module__, workflow.__qualname__
+    for holder in () if name.isidentifier() else (SCRIPT, "__main__", module):
+        names = getattr(sys.modules.get(holder), "__dict__", {})
+        for key, value in names.items():
+            if type(value) is type(workflow) and value.__wrapped__ is workflow.__wrapped__ and "__file__" in names:
+                return names["__file__"], None if holder in ENTRY_MODULES else holder, key
+    return file, None if module in ENTRY_MODULES else module, name
 
 
-def _origin(value: Any) -> dict[str, Any] | None:
+def _script_details(workflow: Workflow[Any, Any], plan: Plan, masker: Masker) -> dict[str, Any]:
+    """What a resume or a rerun needs to know of the script that starts this run."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    if not script.endswith(".py") or not is_user_file(script) or not Path(script).is_file():
+        return {}
+    names = script_state.set_while_running(imported.text_of(script))
+    return {"arguments": masker.mask(sys.argv[1:]), "variables": script_state.digests(workflow, plan, names)}
+
+
+def _refuse_lost_variables(workflow: Workflow[Any, Any], plan: Plan, earlier: Earlier) -> None:
+    before = earlier.details.get("variables", {})
+    now = script_state.digests(workflow, plan, {name.rpartition(".")[2] for name in before})
+    if lost := [name for name, digest in now.items() if before.get(name, digest) != digest]:
+        way = f'td.get_run("{earlier.run_id}").{"resume" if earlier.resumes else "rerun"}()'
+        raise InvalidInput(
+            f"The script that started run {earlier.run_id} set {listed(lost)} as it ran, and loading it gives another "
+            f"value. Call {way} from the script, where that is set. An input of the workflow would be recorded."
+        )
+
+
+def _origin(leaf: Any) -> dict[str, Any] | None:
     """The files that a table was read from. A URL is recorded without its credentials, and is then not read again."""
-    source = value.source if type(value).__module__ == "tanada.tables.dataset" else None
+    value = getattr(leaf, "staged", None)
+    source = getattr(value, "source", None) if type(value).__module__ == "tanada.tables.dataset" else None
     if source is None:
         return None
     places = source["location"] if isinstance(source["location"], list) else [source["location"]]

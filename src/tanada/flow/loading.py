@@ -6,23 +6,35 @@ import __future__
 import ast
 import contextlib
 import contextvars
-import importlib
+import importlib.machinery
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tanada.engine.tracebacks import describe
 from tanada.errors import InvalidInput, NotFound, did_you_mean, listed
 from tanada.flow.workflow import Workflow
-from tanada.values.usercode import SCRIPT
+from tanada.values.references import drop_stale_bytecode
+from tanada.values.usercode import SCRIPT, is_user_file
 
 _LOADING = contextvars.ContextVar("loading", default=False)
 
 
 class _StartsRun(BaseException):
     """Not an Exception, so that the script's own `except` lets it through."""
+
+
+class _FreshBytecode:
+    """Finds no module itself, but goes before the finders that do."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: Any = None) -> None:
+        folders = [folder for folder in (sys.path if path is None else path) if is_user_file(str(folder))]
+        spec = importlib.machinery.PathFinder.find_spec(name, folders) if folders else None
+        if spec and spec.origin and spec.origin.endswith(".py") and is_user_file(spec.origin):
+            drop_stale_bytecode(spec.origin)
 
 
 def refuse_while_loading() -> None:
@@ -54,7 +66,9 @@ def load_module(module: str, name: str, folder: Path) -> Workflow[Any, Any]:
     return _pick(namespace, name, module)
 
 
-def load_file(root: Path, relative: Path, name: str, module_name: str | None = None) -> Workflow[Any, Any]:
+def load_file(
+    root: Path, relative: Path, name: str, module_name: str | None = None, arguments: Sequence[str] = ()
+) -> Workflow[Any, Any]:
     """Runs the file as `python FILE` would, but not as `__main__`; or else as the module `module_name`."""
     file = root / relative
     module = sys.modules[module_name or SCRIPT] = types.ModuleType(module_name or SCRIPT)
@@ -62,7 +76,7 @@ def load_file(root: Path, relative: Path, name: str, module_name: str | None = N
     _prefer(root)
     if not module_name:
         _prefer(file.parent)
-    with _reporting(str(relative)):
+    with _reporting(str(relative), arguments):
         tree: Any = compile(file.read_bytes(), str(file), "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
         try:
             exec(compile(tree, str(file), "exec", dont_inherit=True), vars(module))
@@ -93,9 +107,10 @@ def _prefer(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _reporting(what: str) -> Iterator[None]:
-    token, arguments = _LOADING.set(True), sys.argv
-    sys.argv = [what]
+def _reporting(what: str, arguments: Sequence[str] = ()) -> Iterator[None]:
+    token, ours = _LOADING.set(True), sys.argv
+    sys.argv = [what, *arguments]
+    sys.meta_path.insert(0, _FreshBytecode)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
@@ -105,7 +120,8 @@ def _reporting(what: str) -> Iterator[None]:
         raise InvalidInput(f"{what} failed while it was loaded:\n{describe(error)}") from None
     finally:
         _LOADING.reset(token)
-        sys.argv = arguments
+        sys.meta_path.remove(_FreshBytecode)
+        sys.argv = ours
 
 
 def _pick(namespace: dict[str, Any], name: str, where: str) -> Workflow[Any, Any]:

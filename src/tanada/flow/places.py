@@ -32,10 +32,16 @@ def _is_ours(file: str) -> bool:
 
 
 def here() -> Place:
-    """The nearest caller outside Tanada."""
+    """The nearest caller outside Tanada, or the user's line that called it through a library."""
     frame: FrameType = sys._getframe(1)
     while _is_ours(frame.f_code.co_filename) and frame.f_back:
         frame = frame.f_back
+    outer: FrameType | None = frame
+    while outer and not _is_ours(outer.f_code.co_filename):
+        if is_user_file(outer.f_code.co_filename) and not outer.f_code.co_filename.startswith("<string"):
+            frame = outer
+            break
+        outer = outer.f_back
     return Place(frame.f_code.co_filename, frame.f_lineno)
 
 

@@ -78,10 +78,10 @@ class Progress(Observer):
             if counts.total() >= size:
                 parts = ", ".join(f"{count:,} {word}" for word, count in counts.items())
                 word = next(iter(counts)) if len(counts) == 1 else "done"
-                self._line(word, f"{name}[{size:,}]", parts if len(counts) > 1 else "", self._reasons.get(name))
+                self._line(word, f"{name} × {size:,}", parts if len(counts) > 1 else "", self._reasons.get(name))
                 del self._maps[name]
             elif unfinished_too:
-                self._line("", f"{name}[{size:,}]", f"{counts.total():,} done")
+                self._line("", f"{name} × {size:,}", f"{counts.total():,} done")
 
     def _status(self) -> str:
         glance = self._glance

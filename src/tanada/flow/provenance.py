@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tanada.errors import InvalidInput
+from tanada.flow import imported
 from tanada.settings import format_size
 from tanada.values.usercode import is_user_file, user_modules
 from tanada.version import __version__
@@ -38,8 +39,9 @@ def _relative(file: str, folders: tuple[str, ...], cwd: str) -> str:
 
 def snapshot(reached: Iterable[str], entry: str, include: Sequence[str]) -> tuple[dict[str, bytes], dict[str, str]]:
     """The content of the Python files in use and of what the workflow lists, and where each is on disk."""
-    imported = (module.__dict__["__file__"] for module in user_modules())
-    files = [entry, *sorted(file for file in {*reached, *imported} if is_user_file(file))]
+    imported.remember()
+    loaded = (module.__dict__["__file__"] for module in user_modules())
+    files = [entry, *sorted(file for file in {*reached, *loaded} if is_user_file(file))]
     content: dict[str, bytes] = {}
     places: dict[str, str] = {}
     for file in files:
@@ -56,7 +58,7 @@ def snapshot(reached: Iterable[str], entry: str, include: Sequence[str]) -> tupl
             f"The code snapshot would be {format_size(sum(sizes.values()))}, over the limit of "
             f"{format_size(MAX_SNAPSHOT_BYTES)}; {largest} is {format_size(sizes[largest])}. Pass data as an input."
         )
-    return content | {name: Path(place).read_bytes() for name, place in places.items()}, places
+    return content | {name: imported.text_of(place) for name, place in places.items()}, places
 
 
 def _included(folder: Path, patterns: Sequence[str], entry: str) -> dict[str, str]:

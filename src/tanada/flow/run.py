@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
+import sys
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -269,7 +270,18 @@ class Run(Generic[R]):
         return _by_short_name(logged)
 
     def _decoded(self, data: Encoded, channel: Channel = ANY) -> Any:
-        return channel.decode(data, StoreIO(self._store.artifacts, self.id))
+        io = StoreIO(self._store.artifacts, self.id)
+        io.classes = self._classes
+        return channel.decode(data, io)
+
+    @functools.cached_property
+    def _classes(self) -> dict[str, Any]:
+        """The names in the workflow's module, where this program has that module."""
+        if self._workflow:
+            return getattr(self._workflow.__wrapped__, "__globals__", {})
+        entry = self._store.runs.details(self.id).get("entry", {})
+        names = getattr(sys.modules.get(entry.get("module") or "__main__"), "__dict__", {})
+        return names if entry.get("name") in names else {}
 
     def _plain(self, data: Encoded) -> Any:
         return plain(data, lambda blob: self._store.artifacts.location(blob.key))

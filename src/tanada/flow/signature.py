@@ -10,7 +10,7 @@ from typing import Any
 
 from tanada.errors import InvalidInput, Mistake, did_you_mean, listed
 from tanada.flow.places import Place
-from tanada.values.channel import Channel, Mismatch
+from tanada.values.channel import Channel, Mismatch, StoredChannel
 from tanada.values.containers import DictChannel, SequenceChannel, UnionChannel
 from tanada.values.resolve import ANY, channel_for, channel_for_parameter
 from tanada.values.scalars import NONE, TEXT
@@ -43,6 +43,13 @@ class Signature:
         self._bare = inspect.Signature(bare)
         self._by_name = all(item.kind in (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY) for item in bare)
         self.defaults = {item.name: item.default for item in bare if item.default is not _Parameter.empty}
+        # Defaults that are tables or files are passed like arguments, so that they are read and tracked.
+        self.stored = {
+            name
+            for name, default in self.defaults.items()
+            if default is not None
+            and any(isinstance(kind, StoredChannel) for kind in self.channels[name].alternatives())
+        }
         spread = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
         self.required = [item.name for item in bare if item.name not in self.defaults and item.kind not in spread]
         self._positional = [item.name for item in bare if item.kind <= _Parameter.POSITIONAL_OR_KEYWORD]

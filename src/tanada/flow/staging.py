@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tanada.engine.io import StoreIO
+from tanada.engine.plan import Ref
 from tanada.flow.future import IN_TEXT, Future
 from tanada.store.artifacts import Artifacts
 from tanada.values.channel import Channel, Mismatch, Write
@@ -15,19 +17,42 @@ from tanada.values.encoded import Blob, Encoded, Source, digest_of
 from tanada.values.paths import source_at
 
 
+class From(NamedTuple):
+    """An input whose relative paths are meant from another folder than the run's."""
+
+    folder: Path
+    value: Any
+
+
 class StagingIO(StoreIO):
     lenient = True
 
-    def __init__(self, artifacts: Artifacts, run_id: str, connect: Callable[[Channel, Future], Encoded]) -> None:
+    def __init__(
+        self,
+        artifacts: Artifacts,
+        run_id: str,
+        connect: Callable[[Channel, Future], Ref],
+        reopen: Callable[[Channel, Ref], Future],
+    ) -> None:
         super().__init__(artifacts, run_id)
-        self._connect = connect
+        self._connect, self._reopen = connect, reopen
+        self.classes: dict[str, Any] = {}
         self._staged: dict[object, tuple[Blob, Write, str]] = {}
         self._sources: dict[str, Source] = {}
 
     def encode(self, channel: Channel, value: Any) -> Encoded:
         if type(value) is str and IN_TEXT in value:
             raise Mismatch("got a text made from a future, which has no value yet. Build the text in an operator.")
-        return self._connect(channel, value) if type(value) is Future else channel.encode(value, self)
+        if type(value) is From:
+            with contextlib.chdir(value.folder):
+                return self.encode(channel, value.value)
+        return self._connect(channel, value) if isinstance(value, Future) else channel.encode(value, self)
+
+    def decode(self, channel: Channel, data: Encoded) -> Any:
+        return self._reopen(channel, data) if type(data) is Ref else channel.decode(data, self)
+
+    def saw(self, kind: type) -> None:
+        self.classes[kind.__name__] = kind
 
     def put(self, write: Write, suffix: str, value: Any = None, *, immutable: bool = False) -> Blob:
         if immutable:

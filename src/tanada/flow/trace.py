@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import graphlib
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tanada.engine import code, logbook, machine
+from tanada.engine import access, code, logbook, machine
 from tanada.engine.plan import MAX_STEPS, Kind, Node, Policy, Ref
 from tanada.errors import CheckFailed, InvalidInput, Mistake, listed
 from tanada.flow.calls import Call
@@ -21,6 +22,7 @@ from tanada.settings import format_size
 from tanada.store.artifacts import Artifacts
 from tanada.store.records import Link
 from tanada.values.channel import Channel, Mismatch, Verdict
+from tanada.values.conform import conform
 from tanada.values.containers import SequenceChannel
 from tanada.values.encoded import Encoded, leaves
 from tanada.values.resolve import ANY
@@ -34,7 +36,7 @@ _MAX_REPEATS = 1000  # of one mistake; a `while` on a future would never end
 
 class Trace:
     def __init__(self, artifacts: Artifacts, run_id: str) -> None:
-        self.io = StagingIO(artifacts, run_id, self._connect)
+        self.io = StagingIO(artifacts, run_id, self._connect, self._reopen)
         self.logbook = logbook.Logbook(self.io)
         self.nodes: list[Node] = []
         self.gates: dict[int, int] = {}  # of each td.when: the node of its result -> that of its condition
@@ -52,6 +54,8 @@ class Trace:
         self._problems: list[str] = []
         self._first_of: dict[tuple[Any, ...], Mistake] = {}
         self._reordered: Place | None = None
+        self._wired: dict[int, Future] = {}  # by the id of their references
+        self._reopening = "", range(0)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -111,8 +115,23 @@ class Trace:
         verdict = Verdict()
         channel.check(future._channel, future._label, verdict)
         self._problems += verdict.problems
-        self.unsure |= verdict.unsure
+        self.unsure |= verdict.unsure or (channel is not ANY and str(channel) != str(future._channel))
+        self._wired[id(future._ref)] = future
         return future._ref
+
+    def unwire(self, channel: Channel, data: Encoded, what: str, span: range = range(0)) -> Any:
+        """A wired value as the declared type, with futures again where it has references."""
+        self._reopening = what, span
+        return self.io.decode(channel, data)
+
+    def _reopen(self, channel: Channel, ref: Ref) -> Future:
+        future, (what, span), verdict = self._wired[id(ref)], self._reopening, Verdict()
+        channel.check(future._channel, future._label, verdict)
+        if verdict.unsure or (str(channel), str(future._channel)) == ("float", "int"):
+            ref = Ref(self.add(what, "conform", {"value": ref}))
+            self.nodes[ref.node].conform = functools.partial(conform, channel)
+            return Future(self, ref, channel, future._label, span or future._span)
+        return Future(self, Ref(*ref), future._channel, future._label, span) if span else future
 
     def add(self, name: str, action: Kind | str, arguments: dict[str, Encoded]) -> int:
         if TRACE.get() is not self:
@@ -134,7 +153,7 @@ class Trace:
         given, problems = signature.bind(positional, named)
         for problem in problems:
             self.refuse(problem)
-        arguments = {}
+        arguments, given = {}, given | {name: signature.defaults[name] for name in signature.stored - given.keys()}
         for name, value in given.items():
             channel, what = signature.channels[name], f"{operator.__name__}({name}=...)"
             if name == over:
@@ -156,13 +175,26 @@ class Trace:
 
     def order(self, future: Future, others: Any) -> None:
         earlier = self.wire(ANY, list(others), "after(...)")
-        number = self.gates.get(future._ref.node, future._ref.node)
-        added = [leaf.node for leaf in leaves(earlier) if type(leaf) is Ref]
-        if not added and earlier is not _REFUSED and any(earlier):
+        futures = [self._wired[id(leaf)] for leaf in leaves(earlier) if type(leaf) is Ref]
+        if not futures and earlier is not _REFUSED and any(earlier):
             self.refuse("after(...) takes the futures that operators return.")
-        self.nodes[number].after += tuple(added)
-        if any(other >= number for other in added):
-            self._reordered = here()
+        spans = {other._span for other in futures}
+        added = (*(other._ref.node for other in futures), *(number for span in spans for number in span))
+        number = self.gates.get(future._ref.node, future._ref.node)
+        if future._span:
+            added = (self.join(added),)
+        elif self.nodes[number].action not in ("truth", "refused") and not isinstance(self.nodes[number].action, Kind):
+            future._refuse(f"{future._label} is not a step, so it cannot wait. Put after() on an operator's call.")
+        for waiting in future._span or [number]:
+            self.nodes[waiting].after += added
+            if any(other >= waiting for other in added):
+                self._reordered = self._reordered or here()
+
+    def join(self, numbers: Iterable[int]) -> int:
+        """A node that gives None once those have ended."""
+        number = self.add("after", "join", {})
+        self.nodes[number].after = tuple(numbers)
+        return number
 
     def check_order(self) -> None:
         if self._reordered:
@@ -206,7 +238,7 @@ class Trace:
         return packed
 
     def _check_size(self, name: str, policy: Policy) -> None:
-        wanted, total = policy.resources, machine.capacity()
+        wanted, total = policy.resources, access.host.ask("capacity") if access.host else machine.capacity()
         if wanted.millicpu > total.millicpu:
             self.refuse(
                 f"{name} asks for cpu={wanted.millicpu / 1000:g}, but this machine has {total.millicpu / 1000:g}."

@@ -36,14 +36,15 @@ def as_dataset(data: Any) -> Dataset[Any]:
     return data if isinstance(data, Dataset) else Dataset(data)
 
 
-def find_columns(names: Sequence[str], offered: Sequence[str], needed_by: str) -> list[str]:
+def find_columns(names: Sequence[str], offered: Sequence[str], needed_by: str, advice: str = "") -> list[str]:
     """The table's own spelling of each name. Every name that is not there is reported at once."""
     exact = set(offered)
     found = [[name] if name in exact else matches(name, offered, names) for name in names]
     lacking = [name for name, options in zip(names, found, strict=True) if len(options) != 1]
     if lacking:
         problems = [f"{needed_by} {unmatched(name, offered, names, 'the table')}" for name in lacking[:3]]
-        raise InvalidInput("\n".join(problems + [f"It also needs {listed(lacking[3:])}."] * (len(lacking) > 3)))
+        problems += [f"It also needs {listed(lacking[3:])}."] * (len(lacking) > 3)
+        raise InvalidInput("\n".join(problems + [advice] * bool(advice)))
     return [options[0] for options in found]
 
 
@@ -57,7 +58,9 @@ def as_table(data: Any, names: Sequence[str]) -> pa.Table:
     if _is_pandas(data) and set(names) <= set(data.columns):
         data = data[list(names)]  # the other columns need not be fit for Arrow
     table = as_dataset(data).to_arrow()
-    return pa.table([table[name] for name in find_columns(names, table.column_names, "The model")], names=list(names))
+    advice = "If it should not use a column, train it with features=[...]."
+    found = find_columns(names, table.column_names, "The model", advice)
+    return pa.table([table[name] for name in found], names=list(names))
 
 
 def as_frame(data: Any) -> pd.DataFrame:

@@ -38,7 +38,7 @@ def find_hits(connection: Connection, artifacts: Artifacts, keys: Collection[str
     return hits
 
 
-def claim(connection: Connection, run: int, keys: Collection[str]) -> set[str]:
+def claim(connection: Connection, run: int, keys: Collection[str], ignored_run_ids: Collection[str]) -> set[str]:
     """Claims the keys for the run, and gives those that another live run has."""
     rivals = _rivals(connection, run, keys)
     if rivals:
@@ -46,6 +46,9 @@ def claim(connection: Connection, run: int, keys: Collection[str]) -> set[str]:
             fail_orphans(connection, rival)
         rivals = _rivals(connection, run, rivals)
     insert_rows(connection, claims, [(key, run) for key in keys if key not in rivals])
+    if rivals and ignored_run_ids:
+        ignored = set(connection.scalars(select(runs.c.number).where(runs.c.id.in_(ignored_run_ids))))
+        return {key for key, rival in rivals.items() if rival not in ignored}
     return set(rivals)
 
 

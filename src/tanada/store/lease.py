@@ -147,15 +147,20 @@ class Lease:
         with suppress(StoreError):  # then this process's next look at the run records it
             ownership.settle(self._database, self._run)
 
-    def look_up(self, keys: Collection[str]) -> dict[str, CacheHit | Literal["busy", "claimed"]]:
-        """For each cache key: a result, now safe from gc; or "busy" if a live run is computing it; or "claimed"."""
+    def look_up(
+        self, keys: Collection[str], ancestors: Collection[str] = ()
+    ) -> dict[str, CacheHit | Literal["busy", "claimed"]]:
+        """For each cache key: a result, now safe from gc; or "busy" if a live run is computing it; or "claimed".
+
+        The runs in `ancestors` may be waiting for this one, so it never waits for them.
+        """
         uses, wanted = Uses(), set(keys)
         with self._fenced() as connection:
             hits = cache.find_hits(connection, self._artifacts, wanted)
             for hit in hits.values():
                 uses.add_blobs([hit.step.output, hit.step.logged])
             uses.record(connection, self._run)
-            busy = cache.claim(connection, self._run, wanted.difference(hits))
+            busy = cache.claim(connection, self._run, wanted.difference(hits), ancestors)
         self._durable_keys |= uses.keys
         return {key: hits.get(key) or ("busy" if key in busy else "claimed") for key in keys}
 

@@ -55,5 +55,5 @@ class LocalFile(NamedTuple):
         return InvalidInput(
             f"{self.label} is not {encoding.upper()} text. Save it as UTF-8, or name its encoding: "
             'Dataset(path, encoding="cp932") for Shift_JIS as Windows writes it, "cp1252" for Western Windows, '
-            '"utf-16-le" for UTF-16 without a mark.'
+            '"utf-16-le" for UTF-16 without a mark. On the command line: --INPUT.encoding cp932'
         )

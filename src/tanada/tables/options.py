@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,10 @@ class TableWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TableWarning, stacklevel=2)
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("tanada.", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, TableWarning, stacklevel=level)
 
 
 class Options(NamedTuple):

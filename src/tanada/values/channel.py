@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
@@ -35,10 +35,18 @@ class ValueIO(ABC):
     # True for what people type or pass in: a path then stands for its table, a text for its date, and so on.
     lenient = False
     url: str
+    classes: Mapping[str, Any] = {}  # by name: the records and enums that a value declared `Any` can come back as
 
     def encode(self, channel: Channel, value: Any) -> Encoded:
         """Containers encode their items through here, so that tracing can step in where an item is a future."""
         return channel.encode(value, self)
+
+    def decode(self, channel: Channel, data: Encoded) -> Any:
+        """And they decode them through here."""
+        return channel.decode(data, self)
+
+    def saw(self, kind: type) -> None:  # noqa: B027
+        """Hears of each record or enum class that is encoded."""
 
     @abstractmethod
     def put(self, write: Write, suffix: str, value: Any, *, immutable: bool = False) -> Blob: ...

@@ -25,10 +25,6 @@ def each(convert: Callable[[Channel, Any], Any], items: Iterable[tuple[Any, Chan
     return converted
 
 
-def decoder(io: ValueIO) -> Callable[[Channel, Any], Any]:
-    return lambda channel, data: channel.decode(data, io)
-
-
 def parse_json(channel: Channel, text: str, example: str) -> Any:
     try:
         return json.loads(text)
@@ -53,6 +49,8 @@ class SequenceChannel(Channel):
 
     def encode(self, value: Any, io: ValueIO) -> Encoded:
         is_set = isinstance(value, set | frozenset) and not self.ordered
+        if type(value).__name__ == "ndarray" and value.ndim and value.dtype.kind in "biufU":
+            value = value.tolist()
         if not (is_set or isinstance(value, list | tuple | range)):
             raise self.refuse(value)
         items = each(io.encode, zip(range(len(value)), repeat(self.item), value), "[{}]")
@@ -64,7 +62,7 @@ class SequenceChannel(Channel):
 
     def decode(self, data: Encoded, io: ValueIO) -> Any:
         items = data if isinstance(data, list) else self.tagged(data)["items"]
-        return self.kind(each(decoder(io), zip(range(len(items)), repeat(self.item), items), "[{}]"))
+        return self.kind(each(io.decode, zip(range(len(items)), repeat(self.item), items), "[{}]"))
 
     def fits(self, offered: Channel, by: str, verdict: Verdict) -> bool:
         if isinstance(offered, TupleChannel):
@@ -106,7 +104,7 @@ class TupleChannel(Channel):
         return {"$": "tuple", "items": self._each(io.encode, value)}
 
     def decode(self, data: Encoded, io: ValueIO) -> Any:
-        return tuple(self._each(decoder(io), data if isinstance(data, list) else self.tagged(data)["items"]))
+        return tuple(self._each(io.decode, data if isinstance(data, list) else self.tagged(data)["items"]))
 
     def fits(self, offered: Channel, by: str, verdict: Verdict) -> bool:
         if not isinstance(offered, TupleChannel) or len(offered.items) != len(self.items):
@@ -153,7 +151,7 @@ class DictChannel(Channel):
         return {"$": "dict", "items": [list(pair) for pair in self._each(io.encode, list(value.items()))]}
 
     def decode(self, data: Encoded, io: ValueIO) -> Any:
-        return dict(self._each(decoder(io), self.tagged(data)["items"]))
+        return dict(self._each(io.decode, self.tagged(data)["items"]))
 
     def fits(self, offered: Channel, by: str, verdict: Verdict) -> bool:
         if not isinstance(offered, DictChannel):

@@ -86,21 +86,32 @@ def leaves(data: Encoded) -> Iterator[Any]:
         yield data
 
 
+def holds_future(data: Encoded) -> bool:
+    return any(not isinstance(leaf, Blob | Source) for leaf in leaves(data))
+
+
+def with_leaves(data: Encoded, kind: type | tuple[type, ...], change: Callable[..., Encoded]) -> Encoded:
+    """A copy in which each leaf of that kind is changed."""
+    if type(data) is list:
+        return [with_leaves(item, kind, change) for item in data]
+    if type(data) is dict:
+        return {key: with_leaves(item, kind, change) for key, item in data.items()}
+    return change(data) if isinstance(data, kind) else data
+
+
 SCALARS = frozenset({type(None), bool, int, float, str})
 
 
-def member(data: Encoded, key: Any) -> Encoded:
-    """A field of a record, an entry of a dict, or an item of a list or tuple."""
+def members(data: Encoded) -> Any:
+    """The fields of a record, the entries of a dict, or the items of a list or tuple, ready to be indexed."""
     if isinstance(data, list):
-        return data[key]
+        return data
     kind = data["$"] if isinstance(data, dict) else None
     if kind == "record":
-        return data["fields"][key]
+        return data["fields"]
     if kind == "dict":
-        return {name: value for name, value in data["items"] if type(name) in SCALARS}[key]
-    if kind == "tuple":
-        return data["items"][key]
-    raise LookupError(key)
+        return {name: value for name, value in data["items"] if type(name) in SCALARS}
+    return data["items"] if kind == "tuple" else {}
 
 
 def plain(data: Encoded, locate: Callable[[Blob], str] = lambda blob: blob.key) -> Any:

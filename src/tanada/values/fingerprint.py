@@ -6,8 +6,12 @@ names and comments do not count. Installed packages count by name only; their ve
 
 from __future__ import annotations
 
+import builtins
 import copyreg
+import dataclasses
+import enum
 import functools
+import importlib.util
 import io
 import pickle
 import sys
@@ -17,9 +21,9 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from tanada.values import references
-from tanada.values.encoded import digest_of
-from tanada.values.paths import content_digest
-from tanada.values.usercode import ENTRY_MODULES, is_user_file, is_user_module
+from tanada.values.encoded import Source, digest_of
+from tanada.values.paths import File, Folder, content_digest, source_at
+from tanada.values.usercode import ENTRY_MODULES, is_user_file, is_user_module, reduced_alias
 
 _PRIMITIVES = frozenset({type(None), bool, int, float, complex, str, type(...), type(NotImplemented), range})
 _STATELESS = (
@@ -30,17 +34,23 @@ _STATELESS = (
 )
 # Derived from the rest of a class, or different in each process.
 _CLASS_NOISE = frozenset(
-    {"__module__", "__dict__", "__weakref__", "__doc__", "__firstlineno__", "_abc_impl", "__slotnames__"}
-    | {"__signature__", "__class_vars__", "__dataclass_params__", "__annotate_func__", "__annotations_cache__"}
+    {"__module__", "__dict__", "__weakref__", "__firstlineno__", "_abc_impl", "__slotnames__"}
+    | {"__signature__", "__class_vars__", "__annotations__", "__annotate_func__", "__annotations_cache__"}
     | {"_hashable_values_", "_value2member_map_", "__static_attributes__"}
 )
+_MODULE_NOISE = frozenset(
+    {"__builtins__", "__cached__", "__loader__", "__package__", "__path__", "__annotations__", "__warningregistry__"}
+)
+_PYDANTIC_SETTINGS = ("__pydantic_fields__", "__pydantic_config__")
+_FIELD_SETTINGS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only", "metadata")
 
 
 class Fingerprint(NamedTuple):
     parts: dict[str, str]  # the digest of each named thing, which lets a cache miss say what changed
     doubts: list[str]  # why the parts may not cover everything that will run
     files: set[str]  # where the code is written
-    late_files: set[str]  # those imported only inside functions, which a worker reads from disk
+    sources: dict[str, Source]  # what a worker reads from disk: files imported inside functions, and td.File constants
+    late_modules: dict[str, types.ModuleType]  # imported inside functions, and already loaded in this process
     uses_modules: bool  # whether it reaches importable modules, which a worker may find in another state
     named: dict[tuple[str, str], Any]  # the user's classes, and the script's functions, by module and name
 
@@ -49,8 +59,8 @@ class Fingerprint(NamedTuple):
         return digest_of(repr(sorted(self.parts.items())).encode())
 
 
-def fingerprint(value: Any, name: str) -> Fingerprint:
-    walk = _Walk()
+def fingerprint(value: Any, name: str, *, into_steps: bool = True) -> Fingerprint:
+    walk = _Walk(into_steps)
     walk.add_part(name, value)
     return walk.finish()
 
@@ -61,7 +71,7 @@ def code_behind(value: Any) -> str | None:
 
     class Finder(pickle.Pickler):
         def persistent_id(self, obj: Any) -> int | None:
-            if isinstance(obj, type | types.FunctionType | types.ModuleType):
+            if isinstance(obj, type | types.FunctionType | types.ModuleType | File | Folder):
                 found.append(obj)
                 return 0
             return None
@@ -78,12 +88,19 @@ def _qualified(module: str | None, name: str) -> str:
     return name if module in ENTRY_MODULES or not module else f"{module}.{name}"
 
 
+def _pickles_itself(kind: type) -> bool:
+    own = (vars(base) for base in kind.__mro__ if is_user_module(base.__module__))
+    return any(not {"__getstate__", "__reduce__", "__reduce_ex__"}.isdisjoint(members) for members in own)
+
+
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, into_steps: bool) -> None:
+        self._into_steps = into_steps
         self.parts: dict[str, str] = {}
         self.doubts: list[str] = []
         self.files: set[str] = set()
-        self.late_files: set[str] = set()
+        self.sources: dict[str, Source] = {}
+        self.late_modules: dict[str, types.ModuleType] = {}
         self.uses_modules = False
         self.named: dict[tuple[str, str], Any] = {}
         self._waiting: deque[tuple[str, Any, Any]] = deque()
@@ -109,7 +126,8 @@ class _Walk:
                 self.parts[self._current] = digest_of(repr(describe(value)).encode(errors="backslashreplace"))
             except RecursionError:
                 self.doubts.append(f"{self._current} nests too deeply to be compared")
-        return Fingerprint(self.parts, self.doubts, self.files, self.late_files, self.uses_modules, self.named)
+        found = self.parts, self.doubts, self.files, self.sources, self.late_modules
+        return Fingerprint(*found, self.uses_modules, self.named)
 
     def _canon(self, value: Any) -> Any:
         """Something whose repr is equal exactly when two values are."""
@@ -178,21 +196,47 @@ class _Walk:
             return kind.__name__, self._canon(value.__func__)
         if isinstance(value, types.MethodType):
             return "method", self._canon(value.__func__), self._canon(value.__self__)
-        for holder in ("py_func", "__wrapped__"):  # Numba, lru_cache, and Tanada's operators
-            if holder in getattr(value, "__dict__", ()) and not is_user_module(kind.__module__):
-                return kind.__name__, self._canon(value.__dict__[holder])
+        if hasattr(kind, "__tanada_step__"):
+            return "step", self._into_steps and self._canon(value.__wrapped__)
+        if isinstance(value, File | Folder):
+            return kind.__name__, self._source(str(value))
+        state = getattr(value, "__dict__", {})
+        if kind.__module__.startswith("numba.") and "py_func" in state:
+            declared = None if state.get("_can_compile") else str(value.signatures)
+            return "numba", declared, self._content([value.py_func, state.get("targetoptions")])
+        if isinstance(value, enum.Enum):
+            own = {name: item for name, item in state.items() if not name.endswith("_")}
+            return self._content([kind, value.name, value.value, own])
         if kind.__name__ == "ForwardRef":
             return value.__forward_arg__
         try:
             reduce = copyreg.dispatch_table.get(kind)
-            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+            reduced = reduced_alias(value) or (reduce(value) if reduce else value.__reduce_ex__(4))
         except Exception:
             self.doubts.append(f"{self._current} holds a {kind.__name__}, which cannot be compared")
             return kind.__name__
         if isinstance(reduced, str):
-            return self._library_name(getattr(value, "__module__", None), reduced)
+            if "__wrapped__" in state:  # such as lru_cache
+                return kind.__name__, self._canon(state["__wrapped__"])
+            if not is_user_module(kind.__module__):
+                return self._library_name(getattr(value, "__module__", None), reduced)
+            reduced = (reduced,)
         items = [list(part) if part is not None else None for part in reduced[3:5]]
-        return self._content([kind, *reduced[:3], *items])
+        # What a class of the user's leaves out of its pickle is still there when a worker imports its module.
+        whole = object.__getstate__(value) if _pickles_itself(kind) else None
+        return self._content([kind, *reduced[:3], *items, whole])
+
+    def _source(self, path: str) -> Any:
+        source = self.sources[path] = self.sources.get(path) or source_at(path)
+        return path, source.digest or source.stamp
+
+    def _annotations(self, owner: Any, namespace: dict[str, Any]) -> dict[str, Any]:
+        """What they name in text becomes parts of its own, since a worker may lack those names."""
+        for chain in references.in_annotations(owner):
+            if chain[0] in namespace:
+                name = f"the type {_qualified(namespace.get('__name__'), '.'.join(chain))}"
+                self.add_part(name, chain, functools.partial(self._global, namespace))
+        return references.annotations_of(owner)
 
     def _closure(self, function: types.FunctionType) -> list[Any]:
         return [(name, self._canon(value)) for name, value in references.closure_of(function).items()]
@@ -205,7 +249,11 @@ class _Walk:
         for name, level, members in found.imports:
             self._late_import(name, level, members, namespace.get("__package__"))
         used = [self._global(namespace, chain) for chain in found.chains if chain[0] in namespace]
-        extras = [function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
+        for name in sorted({chain[0] for chain in found.chains if chain[0] not in namespace}):
+            if not hasattr(builtins, name):  # a part of its own, so that its loss shows
+                self.add_part(_qualified(namespace.get("__name__"), name), NotImplemented)
+        extras: list[Any] = [function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
+        extras += [function.__doc__, self._annotations(function, namespace)]
         return self._canon(code), used, self._closure(function), self._content(extras)
 
     def _global(self, namespace: dict[str, Any], chain: tuple[str, ...]) -> Any:
@@ -226,27 +274,46 @@ class _Walk:
             return "module", module.__name__
         self.uses_modules = True
         namespace = vars(module)
-        return [self._global(namespace, (name,)) for name in sorted(namespace) if not name.startswith("__")]
+        return [self._global(namespace, (name,)) for name in sorted(namespace) if name not in _MODULE_NOISE]
 
     def _class(self, kind: type) -> Any:
-        if file := getattr(sys.modules.get(kind.__module__), "__file__", None):
+        namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        if file := namespace.get("__file__"):
             self.files.add(file)
         members = {
             name: value
             for name, value in sorted(vars(kind).items())
-            if name not in _CLASS_NOISE and (not name.startswith("__pydantic_") or name == "__pydantic_fields__")
+            if name not in _CLASS_NOISE and (name in _PYDANTIC_SETTINGS or not name.startswith("__pydantic_"))
         }
+        if (kind.__doc__ or "").startswith(f"{kind.__name__}("):  # written by dataclass, with addresses in it
+            members.pop("__doc__", None)
         if fields := members.get("__dataclass_fields__"):
             members["__dataclass_fields__"] = [
-                (name, item.default, item.default_factory) for name, item in fields.items()
+                (name, [getattr(item, setting) for setting in _FIELD_SETTINGS]) for name, item in fields.items()
             ]
-        return self._content([type(kind), kind.__bases__, members])
+        if decorators := vars(kind).get("__pydantic_decorators__"):  # which fields each validator is for
+            groups = [getattr(decorators, group.name) for group in dataclasses.fields(decorators)]
+            members["validators"] = [(name, item.info) for group in groups for name, item in group.items()]
+        return self._content([type(kind), kind.__bases__, members, self._annotations(kind, namespace)])
 
     def _late_import(self, name: str, level: int, members: tuple[str, ...], package: str | None) -> None:
         """What a function imports when it is called counts by its whole file, and so does what that file imports."""
-        for module, file in references.user_files_imported(name, level, members, package):
-            if file not in self.late_files:
-                self.late_files.add(file)
+        try:
+            name = importlib.util.resolve_name("." * level + name, package)
+            files = list(references.user_files_imported(name, members))
+        except (ImportError, ValueError):
+            self.doubts.append(f"{self._current} imports {name}, which cannot be found beforehand")
+            return
+        if files and (loaded := sys.modules.get(name)):  # the caller may have changed its variables
+            self.late_modules[name], self.uses_modules = loaded, True
+            for member in () if "*" in members else members:
+                self.add_part(f"{name}.{member} as imported", vars(loaded).get(member))
+            if not members or "*" in members:
+                self.add_part(f"{name} as imported", loaded)
+        for module, file in files:
+            if file not in self.sources:
+                self._source(file)
+                self.files.add(file)
                 self.add_part(module, file, content_digest, key=("file", file))
                 found = references.scan_file(file)
                 self.doubts += [f"{module} uses {name}, so the code that it runs is unknown" for name in found.dynamic]

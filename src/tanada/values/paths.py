@@ -12,6 +12,7 @@ from tanada.errors import InvalidInput
 from tanada.opaque import Opaque
 from tanada.values.encoded import ALWAYS_HASHED_BYTES, Source, digest_of
 
+ABSENT = "absent"
 _COST_OF_OPENING = 20_000  # in bytes hashed
 
 
@@ -92,14 +93,14 @@ def walk(
             yield prefix + entry.name, entry
 
 
-def file_stamp(status: os.stat_result) -> tuple[int, ...]:
+def _file_stamp(status: os.stat_result) -> tuple[int, ...]:
     """Differs after any write. The change time cannot be set back, unlike the modification time."""
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def _stamp(path: str) -> tuple[str, int, int]:
     entries = list(walk(path)) if Path(path).is_dir() else [("", Path(path))]
-    stamps = [(name, file_stamp(entry.stat()) if entry.is_file() else (0,)) for name, entry in entries]
+    stamps = [(name, _file_stamp(entry.stat()) if entry.is_file() else (0,)) for name, entry in entries]
     return digest_of(repr(stamps).encode()), sum(stamp[0] for _, stamp in stamps), len(stamps)
 
 
@@ -112,13 +113,16 @@ def content_digest(path: str) -> str:
 
 
 def source_at(path: str) -> Source:
-    stamp, size, count = _stamp(path)
+    try:
+        stamp, size, count = _stamp(path)
+    except FileNotFoundError:
+        return Source(path, 0, ABSENT, ABSENT)
     cheap = size + count * _COST_OF_OPENING <= ALWAYS_HASHED_BYTES
     return Source(path, size, stamp, content_digest(path) if cheap else None)
 
 
-def has_changed(source: Source) -> bool:
+def stamp_at(path: str) -> str:
     try:
-        return _stamp(source.path)[0] != source.stamp
-    except OSError:
-        return True
+        return _stamp(path)[0]
+    except FileNotFoundError:
+        return ABSENT

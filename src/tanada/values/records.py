@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import typing
 from collections import namedtuple
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tanada.errors import did_you_mean, listed
 from tanada.values.channel import Channel, Mismatch, ValueIO, Verdict
-from tanada.values.containers import decoder, each, parse_json
-from tanada.values.encoded import Blob, Encoded, Source, leaves
+from tanada.values.containers import each, parse_json
+from tanada.values.encoded import Encoded, holds_future
+
+_PYDANTIC_STATE = ("__pydantic_extra__", "__pydantic_private__")
 
 
 def _is_pydantic(kind: type) -> bool:
@@ -52,6 +55,18 @@ def _values_of(value: Any) -> dict[str, Any] | None:
     return None if names is None else {name: getattr(value, name) for name in names if hasattr(value, name)}
 
 
+def _state_of(record: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What it holds besides its fields, such as attributes that `__post_init__` set."""
+    state = {
+        name: value
+        for name, value in getattr(record, "__dict__", {}).items()
+        if name not in fields
+        and name != "__orig_class__"
+        and not isinstance(getattr(type(record), name, None), functools.cached_property)
+    }
+    return state | {name: value for name in _PYDANTIC_STATE if (value := getattr(record, name, None))}
+
+
 def validation_message(error: Exception) -> str:
     """Pydantic's findings on one line, without its links."""
     if not hasattr(error, "errors"):
@@ -84,7 +99,8 @@ class RecordChannel(Channel):
 
     def _name_problems(self, names: Any, source: str) -> list[str]:
         missing = [name for name in self.required if name not in names]
-        extra = [name for name in names if name not in self.fields]
+        is_open = getattr(self.kind, "model_config", {}).get("extra") == "allow"
+        extra = [name for name in names if name not in self.fields and not is_open]
         if missing and extra:
             return [f"needs {listed(missing)} of {self}, but {source} has {listed(extra)}. Rename one of them."]
         if missing:
@@ -100,36 +116,52 @@ class RecordChannel(Channel):
         values = _values_of(value)
         if values is None:
             raise self.refuse(value)
+        own, *bases = dict.fromkeys(base.__name__.partition("[")[0] for base in type(value).__mro__)
+        if str(self) in bases:
+            raise Mismatch(f"needs {self}, but got its subclass {own}, which would arrive as {self}. Declare {own}.")
         self._check_names(values)
-        names = [name for name in self.fields if name in values]
-        items = each(io.encode, ((name, self.fields[name], values[name]) for name in names), ".{}")
-        data = {"$": "record", "name": str(self), "fields": dict(zip(names, items, strict=True))}
-        waits = any(not isinstance(leaf, Blob | Source) for leaf in leaves(data))  # holds a future
-        if not isinstance(value, Mapping) or _is_typed_dict(self.kind) or waits:
-            return data
-        return self.encode(self._construct(self._decoded_fields(data, io)), io)  # fills defaults, runs validators
+        io.saw(self.kind)
+        fields = self._each(io.encode, {name: values[name] for name in {**self.fields, **values} if name in values})
+        data: dict[str, Any] = {"$": "record", "name": str(self), "fields": fields}
+        if _is_typed_dict(self.kind):
+            return {**data, "is_dict": True}
+        is_built = own == str(self).partition("[")[0]
+        if holds_future(data) and (not is_built or _is_pydantic(self.kind)):
+            return {**data, "unbuilt": True}  # its defaults and validators wait for the values
+        if not is_built:
+            return self.encode(self._construct(self._each(io.decode, fields)), io)
+        if state := _state_of(value, self.fields):
+            data["state"] = self._each(io.encode, state)
+        return data
 
-    def _decoded_fields(self, data: Encoded, io: ValueIO) -> dict[str, Any]:
-        stored = data["fields"] if self.tagged(data)["$"] == "record" else dict(data["items"])
-        self._check_names(stored)
-        items = each(decoder(io), ((name, self.fields[name], item) for name, item in stored.items()), ".{}")
-        return dict(zip(stored, items, strict=True))
+    def _each(self, convert: Callable[[Channel, Any], Any], values: Mapping[str, Any]) -> dict[str, Any]:
+        from tanada.values.resolve import ANY
+
+        items = ((name, self.fields.get(name, ANY), value) for name, value in values.items())
+        return dict(zip(values, each(convert, items, ".{}"), strict=True))
 
     def decode(self, data: Encoded, io: ValueIO) -> Any:
         """Rebuilds the record as it was: its validators and `__post_init__` have run once and must not run again."""
-        values = self._decoded_fields(data, io)
+        stored = data["fields"] if self.tagged(data)["$"] == "record" else dict(data["items"])
+        self._check_names(stored)
+        values = self._each(io.decode, stored)
         kind: Any = self.kind
-        if _is_pydantic(kind):
-            return kind.model_construct(**values)
-        if not dataclasses.is_dataclass(self.kind) or len(values) < len(self.fields):
+        was_built = data.get("name") == str(self) and not data.get("unbuilt")
+        if _is_pydantic(kind) and (was_built or holds_future(data)):
+            record = kind.model_construct(**values)
+        elif dataclasses.is_dataclass(self.kind) and was_built and len(values) == len(self.fields):
+            record = object.__new__(kind)
+            _set(record, values)
+        else:
             return self._construct(values)
-        record = object.__new__(kind)
-        for name, value in values.items():
-            object.__setattr__(record, name, value)
+        _set(record, self._each(io.decode, data.get("state", {})))
         return record
 
     def _construct(self, values: dict[str, Any]) -> Any:
         kind: Any = self.kind
+        if dataclasses.is_dataclass(kind):
+            derived = {field.name for field in dataclasses.fields(kind) if not field.init}
+            values = {name: value for name, value in values.items() if name not in derived}
         try:
             return kind.model_validate(values, by_name=True) if _is_pydantic(kind) else kind(**values)
         except (TypeError, ValueError) as error:
@@ -158,3 +190,8 @@ class RecordChannel(Channel):
         properties = {name: channel.json_schema() for name, channel in self.fields.items()}
         schema = {"type": "object", "title": str(self), "properties": properties, "required": self.required}
         return {**schema, "additionalProperties": False}
+
+
+def _set(record: Any, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        object.__setattr__(record, name, value)  # also if it is frozen

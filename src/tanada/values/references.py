@@ -7,7 +7,9 @@ import dis
 import functools
 import importlib.machinery
 import importlib.util
+import inspect
 import types
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +18,9 @@ from tanada.values.usercode import ENTRY_MODULES, is_user_file, is_user_module
 
 _DYNAMIC_BUILTINS = frozenset({"eval", "exec", "globals", "__import__", "import_module", "run_path", "run_module"})
 _DYNAMIC_ATTRIBUTES = frozenset(
-    {"import_module", "spec_from_file_location", "run_path", "run_module", "__subclasses__"}
+    {"import_module", "spec_from_file_location", "run_path", "run_module", "__subclasses__", "addsitedir"}
 )
+_IMPORT_STATE = frozenset({"modules", "path", "meta_path"})
 
 
 class References(NamedTuple):
@@ -61,6 +64,8 @@ def scan(code: types.CodeType) -> References:
         is_attribute = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
         if is_attribute and step.argval in _DYNAMIC_ATTRIBUTES:
             dynamic.append(f"{step.argval}()")
+        if is_attribute and step.argval in _IMPORT_STATE and instructions[position - 1].argval == "sys":
+            dynamic.append(f"sys.{step.argval}")
         if is_attribute and in_chain:
             chains[-1] += (step.argval,)
             continue
@@ -71,7 +76,7 @@ def scan(code: types.CodeType) -> References:
             level, members = (earlier.argval for earlier in instructions[position - 2 : position])
             imports.append((step.argval, level, members or ()))
     dynamic += [f"{chain[0]}()" for chain in chains if chain[0] in _DYNAMIC_BUILTINS]
-    dynamic += ["sys.modules" for chain in chains if chain[:2] == ("sys", "modules")]
+    dynamic += [f"sys.{name}" for module, _, names in imports if module == "sys" for name in _IMPORT_STATE & {*names}]
     for nested in (scan(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)):
         chains += nested.chains
         imports += nested.imports
@@ -79,30 +84,54 @@ def scan(code: types.CodeType) -> References:
     return References(list(dict.fromkeys(chains)), imports, list(dict.fromkeys(dynamic)))
 
 
-def scan_file(file: str) -> References:
-    if not file.endswith(".py"):
-        return References([], [], [])
-    # Python trusts bytecode if the source has the same size and second, which a quick edit can keep.
+def in_annotations(owner: Any) -> list[tuple[str, ...]]:
+    """The globals that a class or function names in annotations that are still text."""
+    chains: list[tuple[str, ...]] = []
+    waiting = list(annotations_of(owner).values())
+    while waiting:
+        hint = waiting.pop()
+        text = getattr(hint, "__forward_arg__", hint)
+        if isinstance(text, str):
+            with contextlib.suppress(SyntaxError, ValueError):
+                code = compile(text, "<annotation>", "eval")
+                chains += scan(code).chains
+                waiting += [inner for inner in code.co_consts if isinstance(inner, str) and inner != text]
+        else:
+            waiting += typing.get_args(hint)
+    return chains
+
+
+def annotations_of(owner: Any) -> dict[str, Any]:
+    try:
+        return inspect.get_annotations(owner)
+    except NameError:  # from Python 3.14, they are worked out only now
+        return {}
+
+
+def drop_stale_bytecode(file: str) -> None:
+    """Python trusts bytecode if the source has the same size and second, which a quick edit can keep."""
     compiled = Path(importlib.util.cache_from_source(file))
     with contextlib.suppress(OSError):
         if compiled.stat().st_mtime_ns <= Path(file).stat().st_ctime_ns:
             compiled.unlink()
+
+
+def scan_file(file: str) -> References:
+    if not file.endswith(".py"):
+        return References([], [], [])
+    drop_stale_bytecode(file)
     try:
         return scan(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True))
     except (SyntaxError, ValueError):  # the step will report it
         return References([], [], [])
 
 
-def user_files_imported(
-    name: str, level: int, members: tuple[str, ...], package: str | None
-) -> Iterator[tuple[str, str]]:
+def user_files_imported(name: str, members: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """The (module, file) pairs of the user's that an import statement would run, found without running them."""
-    try:
-        parts = importlib.util.resolve_name("." * level + name, package).split(".")
-        spec = None if parts[0] in ENTRY_MODULES else importlib.util.find_spec(parts[0])
-    except (ImportError, ValueError):
-        return
-    specs = [spec]
+    parts = name.split(".")
+    specs = [None if parts[0] in ENTRY_MODULES else importlib.util.find_spec(parts[0])]
+    if specs[0] is None:
+        raise ModuleNotFoundError(name)
     for part in parts[1:]:
         specs.append(_child(specs[-1], part))
     parent = specs[-1]

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from tanada.values.channel import Channel, Mismatch, ValueIO, Verdict
 from tanada.values.containers import DictChannel, SequenceChannel, TupleChannel, UnionChannel
-from tanada.values.encoded import SCALARS, Encoded
+from tanada.values.encoded import SCALARS, Encoded, holds_future
 from tanada.values.records import RecordChannel, annotations_of, fields_of, generic_record, validation_message
 from tanada.values.scalars import SPELLINGS, EnumChannel, LiteralChannel, ScalarChannel, SpelledChannel, as_python
 
@@ -28,6 +28,7 @@ _Lazy = tuple[str, str, tuple[Any, ...]]
 _BY_CLASS: dict[tuple[str, str], _Lazy] = {
     ("tanada", "Dataset"): ("tanada.values.table", "TableChannel", ()),
     ("pandas", "DataFrame"): ("tanada.values.table", "TableChannel", ("pandas",)),
+    ("pandas", "Series"): ("tanada.values.table", "SeriesChannel", ()),
     ("polars", "DataFrame"): ("tanada.values.table", "TableChannel", ("polars",)),
     ("pyarrow", "Table"): ("tanada.values.table", "TableChannel", ("pyarrow",)),
     ("tanada", "File"): ("tanada.values.files", "PathChannel", ("file",)),
@@ -40,6 +41,7 @@ _BY_CLASS: dict[tuple[str, str], _Lazy] = {
 }
 _BY_TAG: dict[str, _Lazy] = {
     "table": ("tanada.values.table", "as_stored", ()),
+    "series": _BY_CLASS["pandas", "Series"],
     "file": _BY_CLASS["tanada", "File"],
     "folder": _BY_CLASS["tanada", "Folder"],
     "array": _BY_CLASS["numpy", "ndarray"],
@@ -49,6 +51,7 @@ _BY_TAG: dict[str, _Lazy] = {
     "enum": ("tanada.values.scalars", "EnumChannel", ()),
     **{tag: ("tanada.values.scalars", "SpelledChannel", (tag,)) for tag in SPELLINGS},
 }
+_NUMPY_SCALARS = {"floating": float, "integer": int, "bool": bool}
 _SEQUENCES = {list: list, abc.Sequence: list, abc.Iterable: list, set: set, abc.Set: set, frozenset: frozenset}
 
 
@@ -107,7 +110,10 @@ def _for_class(kind: type, arguments: tuple[Any, ...]) -> Channel:
         return EnumChannel(kind)
     for tag, spelling in SPELLINGS.items():
         if issubclass(kind, spelling.kind):
-            return SpelledChannel(tag)
+            return SpelledChannel(tag, pandas=kind.__module__.startswith("pandas"))
+    for base in kind.__mro__:
+        if base.__module__ == "numpy" and base.__name__ in _NUMPY_SCALARS:
+            return ScalarChannel(_NUMPY_SCALARS[base.__name__])
     lazy = _BY_CLASS.get((kind.__module__.partition(".")[0], kind.__name__))
     if issubclass(kind, Path):
         raise Mismatch("is a Path. Declare td.File or td.Folder so that its content is tracked, or str for a name.")
@@ -168,7 +174,8 @@ class ConstrainedChannel(Channel):
     def decode(self, data: Encoded, io: ValueIO) -> Any:
         value = self.inner.decode(data, io)
         try:
-            self._adapter.validate_python(value)
+            if not holds_future(data):
+                self._adapter.validate_python(value)
         except ValueError as error:
             raise Mismatch(f"refuses {value!r}: {validation_message(error)}.") from None
         return value
@@ -207,12 +214,17 @@ class AnyChannel(Channel):
 
     def decode(self, data: Encoded, io: ValueIO) -> Any:
         if isinstance(data, list):
-            return [self.decode(item, io) for item in data]
+            return [io.decode(self, item) for item in data]
         if not isinstance(data, dict):
             return data
         tag = data["$"]
         if tag == "record":
-            return generic_record(data["name"], {name: self.decode(item, io) for name, item in data["fields"].items()})
+            kind = io.classes.get(data["name"])
+            names = fields_of(kind) if isinstance(kind, type) else None
+            if kind and names is not None and names.keys() >= data["fields"].keys():
+                return RecordChannel(kind, dict.fromkeys(names, self)).decode(data, io)
+            values = {name: io.decode(self, item) for name, item in data["fields"].items()}
+            return values if data.get("is_dict") else generic_record(data["name"], values)
         if tag in ("dict", "tuple", "set"):
             return channel_for({"dict": dict, "tuple": tuple, "set": set}[tag]).decode(data, io)
         return _make(_BY_TAG[tag]).decode(data, io)

@@ -15,6 +15,7 @@ from tanada.values.channel import Channel, Mismatch, ValueIO, Verdict
 from tanada.values.encoded import Encoded
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -118,13 +119,18 @@ class EnumChannel(Channel):
             value = self._member(value)
         elif type(value).__name__ != self.kind.__name__:
             raise self.refuse(value)
+        io.saw(type(value))
         shown = value.value if type(value.value) in _JSON_TYPES else value.name
-        return {"$": "enum", "name": value.name, "value": shown}
+        return {"$": "enum", "class": self.kind.__name__, "name": value.name, "value": shown}
 
     def decode(self, data: Encoded, io: ValueIO) -> Any:
         data = self.tagged(data)
         if self.kind is None:
-            return data["value"]
+            kind = io.classes.get(data["class"])
+            known = isinstance(kind, enum.EnumType) and (
+                data["name"] in kind.__members__ or issubclass(kind, enum.Flag)
+            )
+            return EnumChannel(kind).decode(data, io) if known else data["value"]
         return self.kind(data["value"]) if issubclass(self.kind, enum.Flag) else self._member(data["name"])
 
     def _member(self, spelling: Any) -> enum.Enum:
@@ -155,16 +161,21 @@ def _text(name: str) -> dict[str, str]:
 
 
 def _seconds(value: Any) -> dt.timedelta:
-    return dt.timedelta(seconds=float(value))
+    unit = _UNITS.get(value[-1:]) if isinstance(value, str) else None
+    return dt.timedelta(seconds=float(value[:-1]) * unit if unit else float(value))
 
 
 SPELLINGS = {  # datetime is a kind of date, so it comes first
     "datetime": _Spelling(
-        dt.datetime, dt.datetime.isoformat, dt.datetime.fromisoformat, "2024-03-31T09:30", _text("date-time")
+        dt.datetime,
+        lambda at: at.isoformat(),
+        dt.datetime.fromisoformat,
+        "2024-03-31T09:30",
+        _text("date-time"),
     ),
     "date": _Spelling(dt.date, dt.date.isoformat, dt.date.fromisoformat, "2024-03-31", _text("date")),
     "time": _Spelling(dt.time, dt.time.isoformat, dt.time.fromisoformat, "09:30", _text("time")),
-    "timedelta": _Spelling(dt.timedelta, dt.timedelta.total_seconds, _seconds, "90 (seconds)", {"type": "number"}),
+    "timedelta": _Spelling(dt.timedelta, dt.timedelta.total_seconds, _seconds, "90s or 5m, 2h, 7d", {"type": "number"}),
     "Decimal": _Spelling(decimal.Decimal, str, lambda text: decimal.Decimal(str(text)), "1.50", _text("decimal")),
     "UUID": _Spelling(uuid.UUID, str, uuid.UUID, str(uuid.UUID(int=0)), _text("uuid")),
     "bytes": _Spelling(bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode, "base64", _text("byte")),
@@ -174,8 +185,8 @@ SPELLINGS = {  # datetime is a kind of date, so it comes first
 class SpelledChannel(Channel):
     """A value that is stored as one text or number, such as a date."""
 
-    def __init__(self, tag: str) -> None:
-        self.tag = tag
+    def __init__(self, tag: str, *, pandas: bool = False) -> None:
+        self.tag, self.pandas = tag, pandas  # declared as pandas' subclass
 
     def __str__(self) -> str:
         return self.tag
@@ -189,7 +200,9 @@ class SpelledChannel(Channel):
                 raise self.refuse(value, f" Write it like {spelling.example}.") from None
         if not isinstance(value, spelling.kind) or (self.tag == "date" and isinstance(value, dt.datetime)):
             raise self.refuse(value)
-        data = {"$": self.tag, "value": spelling.write(value)}
+        data: dict[str, Any] = {"$": self.tag, "value": spelling.write(value)}
+        if self.pandas or type(value).__module__.startswith("pandas"):
+            data["pandas"] = True
         if zone := getattr(getattr(value, "tzinfo", None), "key", None):  # an offset alone forgets daylight saving
             data["zone"] = zone
         return data
@@ -197,7 +210,13 @@ class SpelledChannel(Channel):
     def decode(self, data: Encoded, io: ValueIO) -> Any:
         if not isinstance(data, dict) or data["$"] != self.tag:
             raise self.refuse_stored(data)
-        value = SPELLINGS[self.tag].read(data["value"])
+        if self.pandas or data.get("pandas"):
+            import pandas as pd
+
+            stored = data["value"]
+            value: Any = pd.Timestamp(stored) if self.tag == "datetime" else pd.Timedelta(_seconds(stored))
+        else:
+            value = SPELLINGS[self.tag].read(data["value"])
         if "zone" in data and self.tag == "datetime":
             import zoneinfo
 

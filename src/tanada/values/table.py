@@ -38,7 +38,11 @@ class TableChannel(StoredChannel):
     def _dataset(self, value: Any, io: ValueIO) -> Dataset[Any]:
         library = type(value).__module__.partition(".")[0]
         is_table = library in _NAMES and type(value).__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch")
-        if not (is_table or isinstance(value, Dataset | os.PathLike) or (io.lenient and isinstance(value, str | list))):
+        if not (
+            is_table
+            or isinstance(value, Dataset | os.PathLike)
+            or (io.lenient and isinstance(value, str | list | dict))
+        ):
             raise self.refuse(value)
         try:
             if not isinstance(value, Dataset):
@@ -90,6 +94,32 @@ class TableChannel(StoredChannel):
     def json_schema(self) -> dict[str, Any]:
         columns = [column._asdict() for column in self.columns or ()]
         return {**super().json_schema(), **({"x-columns": columns} if columns else {})}
+
+
+class SeriesChannel(Channel):
+    """A pandas Series, stored as a frame of one column."""
+
+    tags = ("series",)
+
+    def __str__(self) -> str:
+        return "pandas.Series"
+
+    def encode(self, value: Any, io: ValueIO) -> Encoded:
+        from tanada.values.resolve import ANY
+
+        if (type(value).__module__.partition(".")[0], type(value).__name__) != ("pandas", "Series"):
+            raise self.refuse(value)
+        table = TableChannel("pandas").encode(value.to_frame("values"), io)
+        return {**table, "$": "series", "name": ANY.encode(value.name, io)}
+
+    def decode(self, data: Encoded, io: ValueIO) -> Any:
+        from tanada.values.resolve import ANY
+
+        frame = TableChannel("pandas").decode({**self.tagged(data), "$": "table"}, io)
+        return frame["values"].rename(ANY.decode(data["name"], io))
+
+    def json_schema(self) -> dict[str, Any]:
+        return {"type": "array"}
 
 
 def as_stored() -> TableChannel:

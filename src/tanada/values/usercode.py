@@ -9,6 +9,7 @@ import pickle
 import site
 import sys
 import threading
+import typing
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, ClassVar
@@ -67,13 +68,23 @@ def _located(code: CodeType, file: str) -> CodeType:
     return code.replace(co_filename=file)
 
 
+def reduced_alias(value: Any) -> tuple[Any, ...] | None:
+    """The user's `NewType` or `type` statement by its meaning, where pickle would give its name alone."""
+    kind: Any = type(value)
+    if isinstance(value, typing.NewType) and is_user_module(value.__module__):
+        return kind, (value.__name__, value.__supertype__)
+    if kind.__name__ == "TypeAliasType" and is_user_module(value.__module__):
+        return functools.partial(kind, type_params=value.__type_params__), (value.__name__, value.__value__)
+    return None
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is _LruCache and is_user_module(obj.__module__):  # would be pickled by name alone
             return _cached_again, (obj.__wrapped__, obj.cache_parameters())
         if type(obj) is CodeType and obj.co_filename:  # cloudpickle forgets the file, which tracebacks need
             return _located, (obj.replace(co_filename=""), obj.co_filename)
-        return super().reducer_override(obj)
+        return reduced_alias(obj) or super().reducer_override(obj)
 
 
 class Unpickler(pickle.Unpickler):
