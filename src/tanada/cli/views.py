@@ -85,7 +85,7 @@ def _steps(steps: list[dict[str, Any]]) -> list[list[Any]]:
             "kept by resume" * (first["cache"] == "kept"),
             next((step["cache_reason"] for step in group if step["cache_reason"]), ""),
         ]
-        label = first["name"] if len(group) == 1 else f"{name}[{len(group):,}]"
+        label = first["name"] if len(group) == 1 else f"{name} × {len(group):,}"
         rows.append(
             [label, status, _duration(sum(step["duration"] or 0 for step in group)), "; ".join(filter(None, notes))]
         )
