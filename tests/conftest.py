@@ -1,15 +1,21 @@
 import contextlib
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import textwrap
 import time
+import zipfile
 from pathlib import Path
 
+import filelock
 import psutil
 import pytest
+import yaml
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +25,7 @@ def own_store_and_machine(tmp_path_factory, monkeypatch):
     for name in [name for name in os.environ if name.startswith("TANADA_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("TANADA_HOME", str(folder / "home"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setenv("TANADA_CPUS", "2")
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
@@ -101,3 +108,110 @@ def penguins_csv():
     import tanada.demo
 
     return Path(tanada.demo.__file__).with_name("penguins.csv")
+
+
+@pytest.fixture
+def shared():
+    """Outside material, which a plain clone lacks."""
+    folder = Path(__file__).parents[2] / "shared"
+    return folder if folder.is_dir() else pytest.skip("needs the folder ../shared")
+
+
+def _session_folder(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture
+def shared_environments(tmp_path_factory, monkeypatch):
+    """So that what takes long to build is built once for all tests."""
+    monkeypatch.setenv("TANADA_ENVIRONMENTS", str(_session_folder(tmp_path_factory) / "environments"))
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Adds a version of the package `probe` to an index that is a local folder, and the only one."""
+    index = tmp_path / "index"
+    (index / "probe").mkdir(parents=True)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.as_uri())
+    monkeypatch.setenv("UV_NO_CACHE", "1")
+
+    def publish(version):
+        info, file = f"probe-{version}.dist-info", index / f"probe/probe-{version}-py3-none-any.whl"
+        with zipfile.ZipFile(file, "w") as wheel:
+            wheel.writestr("probe.py", f"VERSION = {version!r}\n")
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: probe\nVersion: {version}\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{info}/RECORD", "")
+        links = "".join(f'<a href="{path.name}">{path.name}</a>' for path in file.parent.glob("*.whl"))
+        file.with_name("index.html").write_text(links)
+        return file
+
+    return publish
+
+
+@pytest.fixture
+def image(tmp_path_factory, monkeypatch):
+    """A real image with a shell and this Python, made from this machine's files in a Podman storage of our own."""
+    if not (shutil.which("podman") and shutil.which("runc") and sys.platform == "linux"):
+        pytest.skip("needs podman and runc")
+    folder, name = _session_folder(tmp_path_factory) / "podman", "localhost/tanada-test:1"
+    folder.mkdir(exist_ok=True)
+    monkeypatch.setenv("CONTAINERS_CONF", str(folder / "containers.conf"))
+    monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(folder / "storage.conf"))
+    monkeypatch.setenv("BUILDAH_ISOLATION", "chroot")
+    with filelock.FileLock(folder / "lock"):
+        if not (folder / "ready").exists():
+            limits = 'default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]'
+            (folder / "containers.conf").write_text(
+                f'[containers]\n{limits}\nnetns = "none"\n[engine]\nruntime = "runc"\n'
+            )
+            runroot = tempfile.mkdtemp(prefix="pod", dir="/tmp")  # Podman wants a short path
+            (folder / "storage.conf").write_text(
+                f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/storage"\nrunroot = "{runroot}"\n'
+            )
+            _pack_root(folder / "root.tar")
+            subprocess.run(["podman", "import", "-c", "ENV PATH=/bin", folder / "root.tar", name], check=True)
+            (folder / "ready").touch()
+    return name
+
+
+def _pack_root(file):
+    python, library = Path(sys.executable).resolve(), Path(os.__file__).parent
+    programs = {"python3": python, **{name: Path(shutil.which(name)) for name in ("sh", "sleep")}}
+    report = subprocess.run(
+        ["ldd", *programs.values(), *library.glob("lib-dynload/*.so")], capture_output=True, text=True
+    )
+    unused = re.compile(r"/(site-packages|test|idlelib|__pycache__|config-[^/]*)$")
+    with tarfile.open(file, "w", dereference=True) as root:
+        root.add(library, filter=lambda entry: None if unused.search(entry.name) else entry)
+        for path in {*re.findall(r"(/\S+) \(0x", report.stdout), *map(str, programs.values())} - {"/bin/sh"}:
+            root.add(path)
+        for name, path in programs.items():
+            link = tarfile.TarInfo(f"bin/{name}")
+            link.type, link.linkname = tarfile.SYMTYPE, str(path)
+            root.addfile(link) if path.parent != Path("/bin") else root.add(path)
+
+
+@pytest.fixture
+def deployment(project):
+    """Writes a scoring script, a deployment file for it, and `files` numbered input files."""
+
+    def write(script, files=7, **settings):
+        project.write("code/score.py", "import os, sys, time\nfrom pathlib import Path\n" + textwrap.dedent(script))
+        project.write("model/weights.txt", "10")
+        for number in range(files):
+            project.write(f"in/{number:03}.txt", str(number))
+        content = {
+            "name": "main",
+            "endpoint_name": "scores",
+            "model": {"path": "model"},
+            "code_configuration": {"code": "code", "scoring_script": "score.py"},
+            "environment_variables": {"HERE": str(project.folder)},
+            "mini_batch_size": 3,
+            **settings,
+        }
+        project.write("deployment.yml", yaml.safe_dump(content, sort_keys=False))
+        return "batch", "deployment.yml", "--input", "in", "--output", "out"
+
+    return write

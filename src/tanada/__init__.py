@@ -11,6 +11,7 @@ from tanada.version import __version__
 if TYPE_CHECKING:
     from tanada.engine.access import checkpoint_dir
     from tanada.engine.logbook import log_artifact, log_metric, log_param
+    from tanada.environments.env import Env
     from tanada.errors import CheckFailed, InvalidInput, NotFound, RunFailed, StoreError, TanadaError
     from tanada.flow.experiments import compare, get_run, runs
     from tanada.flow.future import when
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "engine.access": "checkpoint_dir",
     "engine.logbook": "log_artifact log_metric log_param",
+    "environments.env": "Env",
     "errors": "CheckFailed InvalidInput NotFound RunFailed StoreError TanadaError",
     "flow.experiments": "compare get_run runs",
     "flow.future": "when",
@@ -45,10 +47,10 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 __all__ = [
-    "CheckFailed", "Dataset", "File", "Folder", "InvalidInput", "Model", "NotFound", "Operator", "Pickled", "Run",
-    "RunFailed", "Schema", "Status", "StoreError", "TanadaError", "Workflow", "__version__", "checkpoint_dir",
-    "compare", "get_run", "load_model", "log_artifact", "log_metric", "log_param", "operator", "runs", "when",
-    "workflow",
+    "CheckFailed", "Dataset", "Env", "File", "Folder", "InvalidInput", "Model", "NotFound", "Operator", "Pickled",
+    "Run", "RunFailed", "Schema", "Status", "StoreError", "TanadaError", "Workflow", "__version__",
+    "checkpoint_dir", "compare", "get_run", "load_model", "log_artifact", "log_metric", "log_param", "operator",
+    "runs", "when", "workflow",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

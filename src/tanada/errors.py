@@ -13,6 +13,7 @@ class TanadaError(Exception):
     """The parent of Tanada's errors."""
 
     exit_status = 1
+    retryable = True  # whether a step that raises it may be tried again
 
 
 class InvalidInput(TanadaError, ValueError):

@@ -14,7 +14,7 @@ from tanada.engine.plan import Kind, Policy, Task
 
 @pytest.fixture(params=[LocalExecutor])
 def executor(request, tmp_path):
-    executor = request.param(Begin("run", str(tmp_path)), "packages", {}, str(tmp_path))
+    executor = request.param(Begin("run", str(tmp_path), str(tmp_path)), "packages", {}, str(tmp_path))
     yield executor
     executor.close()
 

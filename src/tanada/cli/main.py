@@ -16,9 +16,11 @@ from tanada.version import __version__
 _MODULES = {
     "demo": "demo",
     **dict.fromkeys(["run", "check", "resume", "rerun", "cancel"], "running"),
+    **dict.fromkeys(["exec", "batch"], "batch"),
     "gc": "upkeep",
-    **{name: name for name in ("runs", "models", "secrets")},
+    **{name: name for name in ("runs", "models", "secrets", "ml")},
 }
+_OF_AZ = dict.fromkeys(["account", "configure", "extension", "login"], "ml")  # so that a script need not drop them
 
 
 class _Commands(click.Group):
@@ -28,9 +30,9 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if not (module := (_MODULES | _OF_AZ).get(cmd_name)):
             return None
-        return getattr(importlib.import_module(f"tanada.cli.{_MODULES[cmd_name]}"), cmd_name)  # type: ignore[no-any-return]
+        return getattr(importlib.import_module(f"tanada.cli.{module}"), cmd_name)  # type: ignore[no-any-return]
 
     def invoke(self, ctx: click.Context) -> None:
         try:

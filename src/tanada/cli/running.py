@@ -25,7 +25,7 @@ def _starts_run(command: Command) -> Command:
     return workers(click.option("--detach", is_flag=True, help="Return at once, and let the run go on.")(command))
 
 
-def _describes_run(command: Command) -> Command:
+def describes_run(command: Command) -> Command:
     tags = click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Tag the run. Repeatable.")
     name, notes = click.option("--name", help="A name for the run."), click.option("--notes", help="Notes on the run.")
     return name(tags(notes(command)))
@@ -38,7 +38,7 @@ def parse_tags(pairs: Sequence[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def _given(options: dict[str, Any]) -> Any:
+def given_options(options: dict[str, Any]) -> Any:
     return {name: parse_tags(value) if name == "tags" else value for name, value in options.items() if value}
 
 
@@ -58,7 +58,7 @@ def _printing(workflow: Any, words: list[str], output: str, query: str | None) -
     return found["output"], valid_query(found["query"])
 
 
-def _report(start: Callable[[], Run[Any]], output: str, query: str | None) -> None:
+def report(start: Callable[[], Run[Any]], output: str, query: str | None, view: Any = views.one_run) -> None:
     """Prints the run even if it failed, so that a script gets its id."""
     try:
         with contextlib.redirect_stdout(sys.stderr):  # what the workflow's body prints is not the result
@@ -68,7 +68,7 @@ def _report(start: Callable[[], Run[Any]], output: str, query: str | None) -> No
             show(failure.run.to_dict(), output, query)
         raise
     try:
-        show(run.to_dict(), output, query, views.one_run)
+        show(run.to_dict(), output, query, view)
     except InvalidInput as error:  # too late for the status that says that nothing started
         raise TanadaError(f"{error}\nThe run is recorded. See: tanada runs show {run.id}") from None
 
@@ -76,7 +76,7 @@ def _report(start: Callable[[], Run[Any]], output: str, query: str | None) -> No
 @click.command(context_settings=_INPUTS_FOLLOW)
 @click.argument("target", metavar="FILE.py:WORKFLOW [--INPUT VALUE]...")
 @_starts_run
-@_describes_run
+@describes_run
 @prints_record
 @click.pass_context
 def run(context: click.Context, /, target: str, detach: bool, output: str, query: str | None, **options: Any) -> None:
@@ -88,10 +88,10 @@ def run(context: click.Context, /, target: str, detach: bool, output: str, query
     """
     from tanada.flow.loading import load_target
 
-    workflow = load_target(target).options(**_given(options))
+    workflow = load_target(target).options(**given_options(options))
     output, query = _printing(workflow, context.args, output, query)
     inputs = parse_inputs(workflow, context.args)
-    _report(lambda: workflow.submit(**inputs) if detach else workflow.run(**inputs), output, query)
+    report(lambda: workflow.submit(**inputs) if detach else workflow.run(**inputs), output, query)
 
 
 @click.command(context_settings=_INPUTS_FOLLOW)
@@ -124,14 +124,14 @@ def resume(run_id: str, detach: bool, output: str, query: str | None, **options:
     from tanada.flow.experiments import get_run
 
     again = Again(get_run(run_id), resumes=True)
-    _report(lambda: again.launch({}, wait=not detach, **_given(options)), output, query)
+    report(lambda: again.launch({}, wait=not detach, **given_options(options)), output, query)
 
 
 @click.command(context_settings=_INPUTS_FOLLOW)
 @click.argument("run_id", metavar="ID [--INPUT VALUE]...")
 @click.option("--latest", is_flag=True, help="Use the code and input files as they are now.")
 @_starts_run
-@_describes_run
+@describes_run
 @prints_record
 @click.pass_context
 def rerun(
@@ -147,7 +147,7 @@ def rerun(
     again = Again(get_run(run_id), resumes=False, latest=latest)
     output, query = _printing(again.workflow, context.args, output, query)
     changes = parse_inputs(again.workflow, context.args)
-    _report(lambda: again.launch(changes, wait=not detach, **_given(options)), output, query)
+    report(lambda: again.launch(changes, wait=not detach, **given_options(options)), output, query)
 
 
 @click.command()

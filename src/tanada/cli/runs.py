@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import time
 from typing import Any
 
 import click
@@ -57,16 +56,9 @@ def logs(run_id: str, step: str | None, follow: bool) -> None:
     """Print what a run's steps printed."""
     from tanada.flow.experiments import get_run
 
-    run, cursor = get_run(run_id), 0
-    while True:
-        over = not follow or run.status.finished
-        for position, chunk in run.log_chunks(step, cursor, expected=not over):
-            cursor = position
-            lines = chunk.text.removesuffix("\n").split("\n")
-            print(chunk.text if step else "".join(f"[{chunk.step}] {line}\n" for line in lines), end="", flush=follow)
-        if over:
-            break
-        time.sleep(0.2)
+    run = get_run(run_id)
+    for text in run.follow(step, until_it_ends=follow):
+        print(text, end="", flush=follow)
     if run.error:
         print(run.error, file=sys.stderr)
 

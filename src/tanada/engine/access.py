@@ -7,9 +7,12 @@ import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from tanada.settings import Settings
+
 if TYPE_CHECKING:
     from tanada.engine.io import StoreIO
     from tanada.store.store import Store
+    from tanada.values.encoded import Encoded
 
 
 class Host(Protocol):
@@ -17,6 +20,9 @@ class Host(Protocol):
 
     io: StoreIO
     step: str
+    home: Path  # of the store
+    environment: Encoded  # where the step runs; None in the caller's environment
+    kept: dict[str, Any]  # for the later steps of its group, which find it while it is not empty
 
     def ask(self, request: str, *arguments: Any) -> Any: ...
 
@@ -48,6 +54,22 @@ def current_store() -> Store:
         if collecting:
             gc.enable()
     return open_store()
+
+
+def current_io(prefix: str = "") -> StoreIO:
+    """Outside a step, what it writes goes under a new id with that prefix."""
+    if host is not None:
+        return host.io
+    from tanada.engine.io import StoreIO
+    from tanada.store.artifacts import open_artifacts
+    from tanada.store.records import new_run_id
+
+    settings = Settings.from_environment()
+    return StoreIO(open_artifacts(settings.artifacts_url, settings.home / "downloads"), prefix + new_run_id())
+
+
+def home() -> Path:
+    return host.home if host else Settings.from_environment().home
 
 
 def checkpoint_dir() -> Path:

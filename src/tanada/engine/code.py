@@ -31,21 +31,27 @@ def _fingerprint(operator: Runnable) -> Fingerprint:
     return fingerprint(operator.essence, "the signature")
 
 
-def pack(operator: Runnable) -> tuple[Code, set[str]]:
-    """Also gives the files that the code is written in."""
+def pack(operator: Runnable, *, foreign: bool) -> tuple[Code, set[str]]:
+    """Also gives the files that the code is written in. For a `foreign` environment, it holds all of it."""
     found = _fingerprint(operator)
     parcel = operator, found.named, found.late_modules
     code = Code(
-        pickled=usercode.dumps(parcel, with_modules=False),
-        with_modules=functools.partial(_with_modules, parcel),
+        pickled=_portable(parcel) if foreign else usercode.dumps(parcel, with_modules=False),
+        with_modules=bytes if foreign else functools.partial(_with_modules, parcel),
         digest=found.digest,
         parts=found.parts,
         doubts=found.doubts,
-        uses_modules=found.uses_modules,
+        uses_modules=found.uses_modules and not foreign,
         sources=list(found.sources.values()),
         cells={file: lines for file in found.files if not Path(file).exists() and (lines := linecache.getlines(file))},
     )
     return code, found.files
+
+
+def _portable(parcel: Any) -> bytes:
+    from tanada.values import portable
+
+    return portable.dumps(parcel)
 
 
 def _with_modules(parcel: Any) -> bytes:

@@ -42,6 +42,7 @@ class Glance(NamedTuple):
     map_sizes: dict[str, int]
     running: list[str]
     waits_for: str | None
+    tally: dict[str, int]
 
 
 class Observer:
@@ -125,6 +126,8 @@ class Coordinator:
             task.resume_key = None if task.uncacheable else resume_key(task, self._code[task.kind])
             if kept := self._past.kept(task):
                 self._recorder.add(dataclasses.replace(kept, cache="kept", cache_reason=None, reused_from=None))
+                if counts := (kept.logged or {}).get("tally"):
+                    self._requests.tally.report(task, counts)
                 self._flow.complete(task, kept.output, ran=False)
             elif task.kind.policy.cache and self._cache.enter(task):
                 entered = True
@@ -247,7 +250,15 @@ class Coordinator:
             waits_for = "other runs to free CPUs or memory"
         elif not running and self._cache.waiting:
             waits_for = "large inputs to be hashed" if self._cache.is_hashing else "the same step in another run"
-        self._observer.glance(Glance(self._flow.total, self._flow.sizes, [task.name for task in running], waits_for))
+        names = [task.name for task in running]
+        self._observer.glance(Glance(self._flow.total, self._flow.sizes, names, waits_for, self._record_tally()))
+
+    def _record_tally(self) -> dict[str, int]:
+        tally = self._requests.tally
+        if tally.changed:
+            tally.changed = False
+            self._recorder.add(tally.overall.copy())
+        return tally.overall
 
     def _report_commits(self) -> None:
         while self._recorder.committed:
@@ -320,6 +331,7 @@ class Coordinator:
             self._executor.close()
             self._requests.close()
             self._cache.close()
+            self._record_tally()
             for task, finished in self._sources.release(hurry=True):
                 if finished:
                     self._complete(task, finished)
@@ -340,6 +352,9 @@ class Coordinator:
 
 
 def _logged(task: Task) -> dict[str, Any] | None:
-    if not (task.goes_on and task.earlier_logged):
-        return task.logged
-    return {part: earlier | (task.logged or {}).get(part, {}) for part, earlier in task.earlier_logged.items()}
+    logged = task.logged
+    if task.goes_on and task.earlier_logged:
+        logged = {part: earlier | (logged or {}).get(part, {}) for part, earlier in task.earlier_logged.items()}
+    return (
+        {"params": {}, "metrics": {}, "artifacts": {}, **(logged or {}), "tally": task.tally} if task.tally else logged
+    )

@@ -6,11 +6,15 @@ Descendants are found by their process group and, since a process can leave its 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 MARKER = "TANADA_WORKER"
+FOLDER = "TANADA_WORKER_FOLDER"  # where its containers leave a note on how to stop them
 
 
 def kill_group(pid: int) -> None:
@@ -30,6 +34,13 @@ def kill_marked(prefix: str) -> None:
                 process.kill()
 
 
+def stop_containers(folder: str | Path, prefix: str) -> None:
+    for note in Path(folder).glob(f"{prefix}*.stop"):
+        with contextlib.suppress(OSError, ValueError):
+            subprocess.run(json.loads(note.read_text()), stdin=subprocess.DEVNULL, capture_output=True)
+            note.unlink()
+
+
 def watch() -> None:
     """Reads "+pid" and "-pid" lines until the parent's end of the pipe closes. Works when a worker is stuck in C."""
     prefix, folder = sys.argv[-2:]
@@ -38,6 +49,7 @@ def watch() -> None:
         (workers.add if line[0] == "+" else workers.discard)(int(line[1:]))
     for pid in workers:
         kill_group(pid)
+    stop_containers(folder, prefix)
     kill_marked(prefix)
     import shutil
 

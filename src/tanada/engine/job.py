@@ -48,7 +48,10 @@ class Job(NamedTuple):
 def executor_for(job: Job, settings: Settings) -> LocalExecutor:
     run = job.run
     executor = LocalExecutor(
-        Begin(run.id, settings.artifacts_url), identity(run.packages), job.secrets, run.details["cwd"]
+        Begin(run.id, settings.artifacts_url, str(settings.home)),
+        identity(run.packages),
+        job.secrets,
+        run.details["cwd"],
     )
     first = (node.action for node in job.plan.nodes if not node.waits_for and isinstance(node.action, Kind))
     if (kind := next(first, None)) and not job.resumes:

@@ -18,6 +18,7 @@ from tanada.engine.messages import (
     Failed,
     Finished,
     Imported,
+    Keeping,
     Load,
     Printed,
     Returned,
@@ -27,6 +28,7 @@ from tanada.engine.messages import (
 from tanada.engine.output import MAX_BYTES_PER_STEP
 from tanada.engine.plan import Kind, Task
 from tanada.engine.pool import POOL, Profile, WorkerProcess
+from tanada.errors import InvalidInput
 from tanada.settings import format_size
 
 _THREAD_VARIABLES = (
@@ -74,7 +76,12 @@ class LocalExecutor:
         POOL.put_back(POOL.take(self._profile(kind), self._begin, kind.code.digest), self._keep)
 
     def dispatch(self, turn: int, kind: Kind, tasks: list[Task]) -> None:
-        worker = POOL.take(self._profile(kind), self._begin, kind.code.digest)
+        try:
+            profile = self._in_environment(kind, tasks) if kind.policy.env else self._profile(kind)
+        except InvalidInput as error:
+            self._events.append((turn, Failed(str(error), retryable=False)))
+            return
+        worker = POOL.take(profile, self._begin, kind.code.digest, kind.policy.group)
         self._turns[turn] = _Turn(worker, kind)
         self._keep = max(self._keep, len(self._turns))
         self._selector.register(worker.wire.socket, selectors.EVENT_READ, turn)
@@ -103,12 +110,12 @@ class LocalExecutor:
         return events
 
     def kill(self, turn: int, reason: str) -> None:
-        if not self._turns[turn].ended:
+        if turn in self._turns and not self._turns[turn].ended:
             self._end(turn, Failed(reason))
 
     def release(self, turn: int) -> None:
-        state = self._turns.pop(turn)
-        if not state.ended:
+        state = self._turns.pop(turn, None)
+        if state and not state.ended:
             self._selector.unregister(state.worker.wire.socket)
             state.worker.output.forget()
             POOL.put_back(state.worker, self._keep)
@@ -116,6 +123,12 @@ class LocalExecutor:
     def close(self) -> None:
         for turn in self._turns:
             self.kill(turn, "")
+        POOL.end_keepers(self._begin)
+
+    def _in_environment(self, kind: Kind, tasks: list[Task]) -> Profile:
+        from tanada.engine.foreign import Foreign
+
+        return self._profile(kind)._replace(foreign=Foreign.of(tasks, self._begin, self._folder, _passed(kind)))
 
     def _profile(self, kind: Kind) -> Profile:
         if kind not in self._profiles:
@@ -124,9 +137,11 @@ class LocalExecutor:
                 **self._variables,
                 **_FOR_CAPTURE,
                 **dict.fromkeys(_THREAD_VARIABLES, str(max(1, resources.millicpu // 1000))),
+                machine.PASSED: " ".join(_passed(kind)),
+                machine.MEMORY_LIMIT: str(resources.memory),
                 **{name: self._secrets[name] for name in kind.policy.secrets},
             }
-            only_for = kind.code.digest if resources.memory else None
+            only_for = (kind.policy.group or kind.code.digest) if resources.memory else None
             self._profiles[kind] = Profile(
                 self._folder, self._path, frozenset(variables.items()), self._packages, only_for
             )
@@ -149,6 +164,9 @@ class LocalExecutor:
             for message in messages:
                 if type(message) is Imported:
                     state.worker.files = message.files
+                    continue
+                if type(message) is Keeping:
+                    state.worker.keeps_for = (self._begin, state.kind.policy.group) if message.anything else None
                     continue
                 if type(message) is Started:
                     state.blameless = False
@@ -180,7 +198,9 @@ class LocalExecutor:
                 self._lost(turn)
             elif size - state.worker.output.step_began_at > MAX_BYTES_PER_STEP:
                 self.kill(turn, f"It printed over {format_size(MAX_BYTES_PER_STEP)}. Print less, or write a td.File.")
-            elif limit and (used := _memory_in_use(state.worker.process.pid)) > limit:
+            elif (
+                limit and not _is_contained(state.worker) and (used := _memory_in_use(state.worker.process.pid)) > limit
+            ):
                 self.kill(
                     turn,
                     f"It was killed for using {format_size(used)} of memory, over the {format_size(limit)} "
@@ -219,8 +239,18 @@ def _memory_in_use(pid: int) -> int:
     return 0
 
 
+def _passed(kind: Kind) -> tuple[str, ...]:
+    return (*_FOR_CAPTURE, *_THREAD_VARIABLES, *kind.policy.secrets)
+
+
+def _is_contained(worker: WorkerProcess) -> bool:
+    return bool(worker.profile.foreign and worker.profile.foreign.access.write)
+
+
 def _cause_of_death(worker: WorkerProcess) -> str:
     status = worker.process.returncode
+    if _is_contained(worker) and status == 137:
+        return "Its container was killed, as happens when it uses more than its memory= or the machine runs out."
     if status is None or status >= 0:
         return f"Its process {'closed its connection' if status is None else f'exited with status {status}'}."
     name = signal.Signals(-status).name if -status in set(signal.Signals) else str(-status)

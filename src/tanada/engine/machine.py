@@ -12,6 +12,8 @@ from tanada.engine.plan import Resources
 from tanada.errors import InvalidInput
 from tanada.settings import parse_size
 
+PASSED = "TANADA_PASSED"  # the names of the variables that a step's containers get too
+MEMORY_LIMIT = "TANADA_STEP_MEMORY"
 _CGROUP = Path("/sys/fs/cgroup")
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-import socket
 from typing import Any, NamedTuple
 
 from tanada.values.encoded import Encoded
@@ -14,6 +14,7 @@ class Begin(NamedTuple):
 
     run_id: str
     artifacts_url: str
+    home: str
 
 
 class Load(NamedTuple):
@@ -71,6 +72,12 @@ class Imported(NamedTuple):
     files: list[str]
 
 
+class Keeping(NamedTuple):
+    """Whether the worker now keeps state for the group of its step."""
+
+    anything: bool
+
+
 class Printed(NamedTuple):
     text: str
 
@@ -79,8 +86,30 @@ Event = Started | Finished | Failed | Returned | Logged | Ask | Printed
 _HEADER = 8
 
 
+class Pipes:
+    """Standard input and output in the place of a socket, which cannot be handed into a container."""
+
+    def __init__(self, reading: int, writing: int) -> None:
+        self._reading, self._writing = reading, os.fdopen(writing, "wb")
+
+    def recv(self, size: int) -> bytes:
+        return os.read(self._reading, size)
+
+    def sendall(self, content: bytes) -> None:
+        self._writing.write(content)
+        self._writing.flush()
+
+    def settimeout(self, seconds: float | None) -> None:
+        """It lasts until its coordinator ends it."""
+
+    def close(self) -> None:
+        os.close(self._reading)
+        self._writing.close()
+
+
 class Wire:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: Any) -> None:
+        """`connection` is a socket or `Pipes`."""
         self.socket = connection
         self._buffer = bytearray()
 

@@ -13,14 +13,14 @@ _CHUNK = 1 << 20
 
 class Output:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         path.touch(mode=0o600)
         self._file = path.open("r+b", buffering=0)
         self._position = 0
         self.step_began_at = 0
 
     def open_for_writing(self) -> BinaryIO:
-        return self._path.open("ab")
+        return self.path.open("ab")
 
     @property
     def size(self) -> int:
@@ -51,4 +51,4 @@ class Output:
     def close(self) -> None:
         self._file.close()
         with contextlib.suppress(OSError):
-            self._path.unlink()
+            self.path.unlink()

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.values.encoded import Encoded, Source
 
+if TYPE_CHECKING:
+    from tanada.environments.env import Env
+
 MAX_STEPS = 2_000_000
+ENVIRONMENT = "<environment>"  # the argument that says where an operator with `env` runs
 
 
 class Resources(NamedTuple):
@@ -29,6 +33,9 @@ class Policy(NamedTuple):
     timeout: float | None = None
     cache: bool = False
     secrets: tuple[str, ...] = ()
+    workers: int | None = None  # how many of its steps may run at once
+    env: Env | None = None
+    group: str | None = None  # its steps go to the workers that keep state for this group
 
 
 class Code(NamedTuple):
@@ -110,6 +117,7 @@ class Task:
         "resume_key",
         "sources",
         "started",
+        "tally",
         "uncacheable",
     )
 
@@ -124,6 +132,7 @@ class Task:
         self.logged: dict[str, Any] | None = None
         self.earlier_logged: dict[str, Any] | None = None  # by the attempts before this one
         self.goes_on = False  # from a checkpoint, so what those attempts logged still holds
+        self.tally: dict[str, int] | None = None
         self.sources: list[Source] = []
         self.resume_key: str | None = None
         self.cache_key: str | None = None

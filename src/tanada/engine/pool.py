@@ -12,11 +12,14 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from tanada.engine import family, machine
 from tanada.engine.messages import Wire
 from tanada.engine.output import Output
+
+if TYPE_CHECKING:
+    from tanada.engine.foreign import Foreign
 
 
 class Profile(NamedTuple):
@@ -27,6 +30,7 @@ class Profile(NamedTuple):
     variables: frozenset[tuple[str, str]]
     packages: str
     only_for: str | None  # an operator's digest, where another's memory would count against its limit
+    foreign: Foreign | None = None
 
 
 def python_command(module: str, path: tuple[str, ...] | list[str], *arguments: str) -> list[str]:
@@ -46,6 +50,8 @@ class WorkerProcess:
         self.run: object = None
         self.loaded: set[int] = set()
         self.has_run: set[str] = set()
+        self.keeps_for: tuple[object, str | None] | None = None  # a run, and a group in it
+        self.folder = folder
         self.output = Output(folder / f"{marker}log")
         ours, theirs = socket.socketpair()
         with theirs, self.output.open_for_writing() as sink:
@@ -54,15 +60,16 @@ class WorkerProcess:
                 theirs.set_inheritable(True)
                 handles = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [theirs.fileno()]})
                 options = {"startupinfo": handles, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-            self.process = subprocess.Popen(
-                python_command("tanada.engine.worker", profile.path, str(theirs.fileno()), str(folder)),
-                stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
-                cwd=profile.folder,
-                env={**dict(profile.variables), family.MARKER: marker},
-                **options,
-            )
+            options |= {"stdin": subprocess.DEVNULL, "stdout": sink, "stderr": sink, "cwd": profile.folder}
+            variables = {**dict(profile.variables), family.MARKER: marker, family.FOLDER: str(folder)}
+            command = python_command("tanada.engine.worker", profile.path, str(theirs.fileno()), str(folder))
+            if profile.foreign:
+                start = profile.foreign.start(profile, variables, folder, str(theirs.fileno()), self.output.path)
+                start.leave_note(folder, marker)
+                command, variables = start.command, start.variables
+                if start.stop:
+                    options |= {"stdin": theirs, "stdout": theirs, "pass_fds": ()}
+            self.process = subprocess.Popen(command, env=variables, **options)
         self.wire = Wire(ours)
 
     def is_stale(self) -> bool:
@@ -82,11 +89,14 @@ class Pool:
         self._started = 0
         self._watcher: subprocess.Popen[bytes] | None = None
 
-    def take(self, profile: Profile, run: object, digest: str) -> WorkerProcess:
-        """A warm worker, preferably one that has run this code before, or else a new one."""
+    def take(self, profile: Profile, run: object, digest: str, group: str | None = None) -> WorkerProcess:
+        """A warm worker, preferably one that keeps state for the group or has run this code, or else a new one."""
         with self._lock:
-            while fitting := [worker for worker in reversed(self._idle) if worker.profile == profile]:
-                worker = max(fitting, key=lambda worker: digest in worker.has_run)
+            free = (None, (run, group))
+            while fitting := [
+                each for each in reversed(self._idle) if each.profile == profile and each.keeps_for in free
+            ]:
+                worker = max(fitting, key=lambda worker: (bool(worker.keeps_for), digest in worker.has_run))
                 self._idle.remove(worker)
                 if worker.run is run or not worker.is_stale():
                     return worker
@@ -96,12 +106,21 @@ class Pool:
     def put_back(self, worker: WorkerProcess, keep: int) -> None:
         with self._lock:
             self._idle.append(worker)
-            while len(self._idle) > keep:
-                self.end(self._idle.pop(0))
+            for oldest in [each for each in self._idle if not each.keeps_for][:-keep]:
+                self._idle.remove(oldest)
+                self.end(oldest)
+
+    def end_keepers(self, run: object) -> None:
+        with self._lock:
+            for worker in [each for each in self._idle if each.keeps_for and each.keeps_for[0] is run]:
+                self._idle.remove(worker)
+                self.end(worker)
+                family.kill_marked(worker.marker)
 
     def end(self, worker: WorkerProcess) -> None:
         family.kill_group(worker.process.pid)
         worker.process.wait()
+        family.stop_containers(worker.folder, worker.marker)
         worker.wire.socket.close()
         with self._lock:
             self._all.discard(worker)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ _HEARTBEAT_SECONDS = 0.25
 _BACKLOG_BYTES = 32_000_000
 _BYTES_PER_STEP = 2_000
 
-News = StepRecord | CurveChunk | LogChunk | Link | tuple[str, bytes]
+News = StepRecord | CurveChunk | LogChunk | Link | Counter[str] | tuple[str, bytes]
 
 
 class Recorder:
@@ -83,6 +83,8 @@ class Recorder:
                 changes.logs.append(news)
             elif isinstance(news, Link):
                 changes.links.append(news)
+            elif isinstance(news, Counter):
+                self._metrics.own(news)
             else:
                 changes.documents[news[0]] = news[1]
         self._backlog = 0

@@ -15,6 +15,7 @@ from tanada.engine.messages import Answer, Ask
 from tanada.engine.plan import Resources, Task
 from tanada.engine.resume import checkpoint_folder
 from tanada.engine.secrets import Masker
+from tanada.engine.tally import Tally
 from tanada.errors import InvalidInput, StoreError, TanadaError
 from tanada.store.records import Link
 
@@ -27,6 +28,7 @@ MAX_DEPTH = 16
 
 class Requests:
     def __init__(self, store: Store, lease: Lease, job: jobs.Job, add_link: Callable[[Link], None]) -> None:
+        self.tally = Tally()
         self._store, self._lease, self._secrets, self._add_link = store, lease, job.secrets, add_link
         self._ancestors = [*job.run.details.get("ancestors", ()), job.run.id]  # of its child runs
         self._children: dict[int, tuple[threading.Thread, threading.Event]] = {}
@@ -69,6 +71,13 @@ class Requests:
 
     def _capacity_for(self, task: Task) -> Resources:
         return machine.capacity()
+
+    def _tally_for(self, task: Task, counts: dict[str, int]) -> dict[str, int]:
+        return self.tally.report(task, counts)
+
+    def _transient_for(self, task: Task) -> None:
+        """What it gives holds only for now, so a resume runs it again."""
+        task.resume_key = None
 
     def _link_for(self, task: Task, role: str, kind: str, name: str) -> None:
         self._add_link(Link(task.name, role, kind, name))

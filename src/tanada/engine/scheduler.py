@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections import deque
+from collections import Counter, deque
 from typing import NamedTuple
 
 from tanada.engine.plan import Kind, Resources, Task
@@ -67,6 +67,7 @@ class Scheduler:
         self._free_workers = self._workers = workers
         self._queues: dict[Kind, deque[Task]] = {}
         self._turns: dict[int, _Turn] = {}
+        self._active: Counter[Kind] = Counter()
         self._waking: list[int] = []
         self._retries: list[tuple[float, str, Task]] = []
         self._seconds: dict[Kind, float] = {}
@@ -152,7 +153,7 @@ class Scheduler:
                 return Demand(use, self._cpu_of(turn), lent)
             use = more
         for kind, queue in self._queues.items():
-            wanted = min(len(queue), workers)
+            wanted = min(len(queue), workers, self._places(kind))
             fitting = min(wanted, _how_many(kind.policy.resources, offered.plus(use, -1)))
             use, workers = use.plus(kind.policy.resources, fitting), workers - fitting
             blocked = blocked or (kind.policy.resources if fitting < wanted else None)
@@ -179,10 +180,10 @@ class Scheduler:
 
     def _fill(self, kind: Kind, now: float) -> None:
         queue, resources = self._queues[kind], kind.policy.resources
-        while queue and self._free_workers and self.using.plus(resources).within(self.allowance):
+        while queue and self._free_workers and self._places(kind) and self.using.plus(resources).within(self.allowance):
             side_by_side = min(self._workers, _how_many(resources, self.allowance))
             by_time = TURN_SECONDS / max(self._seconds.get(kind, TURN_SECONDS), 1e-6)
-            size = max(1, min(TURN_TASKS, int(by_time), len(queue) // side_by_side))
+            size = 1 if kind.policy.group else max(1, min(TURN_TASKS, int(by_time), len(queue) // side_by_side))
             tasks = [queue.popleft() for _ in range(size)]
             self._turn_count += 1
             self._turns[self._turn_count] = turn = _Turn(kind, tasks)
@@ -190,9 +191,13 @@ class Scheduler:
             self.using = self.using.plus(resources)
             self.queued -= size
             self._free_workers -= 1
+            self._active[kind] += 1
             self._commands.append(Dispatch(self._turn_count, kind, tasks))
         if not queue:
             del self._queues[kind]
+
+    def _places(self, kind: Kind) -> int:
+        return (kind.policy.workers or self._workers) - self._active[kind]
 
     def _cpu_of(self, turn: int) -> Resources:
         return Resources(self._turns[turn].kind.policy.resources.millicpu)
@@ -201,6 +206,7 @@ class Scheduler:
         if self._turns[number].paused:
             self.using = self.using.plus(self._cpu_of(number))
             self._waking = [other for other in self._waking if other != number]
+        self._active[self._turns[number].kind] -= 1
         self.using = self.using.plus(self._turns.pop(number).kind.policy.resources, -1)
         self._free_workers += 1
         self._commands.append(Release(number))

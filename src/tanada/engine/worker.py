@@ -16,24 +16,43 @@ from typing import Any
 
 from tanada.engine import access, code, logbook
 from tanada.engine.io import StoreIO
-from tanada.engine.messages import Answer, Ask, Begin, Failed, Finished, Imported, Load, Returned, Started, Wire, Work
-from tanada.errors import InvalidInput
+from tanada.engine.messages import (
+    Answer,
+    Ask,
+    Begin,
+    Failed,
+    Finished,
+    Imported,
+    Keeping,
+    Load,
+    Pipes,
+    Returned,
+    Started,
+    Wire,
+    Work,
+)
+from tanada.engine.plan import ENVIRONMENT
+from tanada.errors import InvalidInput, TanadaError
 from tanada.store.artifacts import open_artifacts
-from tanada.values.channel import Mismatch
 from tanada.values.encoded import Encoded
 from tanada.values.usercode import user_modules
 
 IDLE_SECONDS = 600
+_LACKS = "\nIts environment has no {}. Add the package to its td.Env."
 _LONG_TURN = 0.05
 _FLUSH_SECONDS = 0.25
 
 
 class Worker:
     io: StoreIO
+    home: Path
 
     def __init__(self, wire: Wire, scratch_root: str) -> None:
         self._wire, self._scratch_root = wire, scratch_root
         self.step = ""
+        self.environment: Encoded = None
+        self.kept: dict[str, Any] = {}
+        self._was_keeping = False
         self._cwd = Path.cwd()
         self._loads: dict[int, Load] = {}
         self._operators: dict[int, code.Unpacked] = {}
@@ -49,13 +68,13 @@ class Worker:
     def serve(self) -> None:
         threading.Thread(target=self._report_meanwhile, daemon=True).start()
         while True:
-            self._wire.socket.settimeout(IDLE_SECONDS)
+            self._wire.socket.settimeout(None if self.kept else IDLE_SECONDS)
             messages = self._wire.receive()
             self._wire.socket.settimeout(None)
             for message in messages:
                 if isinstance(message, Begin):
                     self.io = StoreIO(open_artifacts(message.artifacts_url), message.run_id, self._scratch_root)
-                    self._loads, self._operators = {}, {}
+                    self.home, self._loads, self._operators = Path(message.home), {}, {}
                     importlib.invalidate_caches()
                 elif isinstance(message, Load):
                     self._loads[message.kind] = message
@@ -91,14 +110,18 @@ class Worker:
             from tanada.engine.tracebacks import describe
 
             self._leave_if_forked(1)
+            retryable = not isinstance(error, TanadaError) or error.retryable
+            is_foreign = ENVIRONMENT in work.tasks[0][1] or self.environment
+            advice = _LACKS.format(error.name) if isinstance(error, ModuleNotFoundError) and is_foreign else ""
             with self._sending:
                 self._tasks.clear()
                 self._busy.clear()
-                self._wire.send(*self._wind_up(), Failed(describe(error), retryable=not isinstance(error, Mismatch)))
+                self._wire.send(*self._wind_up(), Failed(describe(error) + advice, retryable))
 
     def _run(self, operator: code.Runnable, name: str, arguments: dict[str, Encoded]) -> Any:
         """Runs one task and gives the next."""
         self.step, logbook.of_step, started = name, logbook.Logbook(self.io), time.time()
+        self.environment = arguments.pop(ENVIRONMENT, None)
         output = operator.execute(arguments, self.io)
         self._leave_if_forked(0)
         with self._sending:
@@ -115,6 +138,9 @@ class Worker:
         if len(sys.modules) != self._module_count:
             self._module_count = len(sys.modules)
             news.append(Imported([module.__dict__["__file__"] for module in user_modules()]))
+        if self._was_keeping != bool(self.kept):
+            self._was_keeping = bool(self.kept)
+            news.append(Keeping(self._was_keeping))
         self.io.clean()
         os.chdir(self._cwd)
         return news
@@ -141,14 +167,23 @@ def _forget_coordinator() -> None:
     access.host = logbook.of_step = None
 
 
+def _take_standard_streams(log: str) -> Pipes:
+    pipes = Pipes(os.dup(0), os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
+    os.dup2(1, 2)
+    return pipes
+
+
 def main() -> None:
-    descriptor, scratch_root = int(sys.argv[1]), sys.argv[2]
+    channel, scratch_root = sys.argv[1:]
     del sys.argv[1:]
+    connection = socket.socket(fileno=int(channel)) if channel.isdecimal() else _take_standard_streams(channel)
     faulthandler.enable()
     with contextlib.suppress(OSError):  # when memory runs out, Linux should end a step and not its coordinator
         Path("/proc/self/oom_score_adj").write_text("1000")
-    connection = socket.socket(fileno=descriptor)
-    connection.set_inheritable(False)
+    if isinstance(connection, socket.socket):
+        connection.set_inheritable(False)
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=_forget_coordinator)
         os.register_at_fork(after_in_child=connection.close)

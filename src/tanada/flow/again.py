@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tanada.errors import InvalidInput, NotFound
 from tanada.flow import loading
+from tanada.flow.environment import recorded_versions
 from tanada.flow.launch import Earlier, launch
 from tanada.flow.run import Run
 from tanada.flow.staging import From
 from tanada.flow.workflow import Workflow
 from tanada.store.records import Status
 from tanada.values.encoded import Encoded, digest_of, leaves
+from tanada.values.paths import build_folder_once
 from tanada.values.usercode import SCRIPT, user_modules
 
 
@@ -43,7 +45,8 @@ class Again:
         channels = self.workflow.signature.channels
         inputs = {name: self._input(name, data) for name, data in stored.items() if name in channels.keys() - changes}
         origins = {name: origin for name, origin in self._details["origins"].items() if name in inputs}
-        earlier = Earlier(record.id, self._resumes, {**self._kept, "origins": origins}, self._folder)
+        versions = {} if self._latest and not self._resumes else recorded_versions(self._runs.steps(record.id))
+        earlier = Earlier(record.id, self._resumes, {**self._kept, "origins": origins}, self._folder, versions)
         workflow = self.workflow.options(name=record.name, tags=record.tags, workers=self._details["workers"])
         inputs |= {name: From(Path.cwd(), value) for name, value in changes.items()}
         with self._own_imports():
@@ -66,6 +69,8 @@ class Again:
     def _find_workflow(self) -> Workflow[Any, Any]:
         entry, files = self._details["entry"], self._details["files"]
         name, relative = entry["name"], entry["file"] and Path(entry["file"])
+        if self._record.kind != "workflow":  # one of Tanada's own
+            return getattr(importlib.import_module(entry["module"]), name)  # type: ignore[no-any-return]
         at_hand = getattr(sys.modules.get(entry["module"] or "__main__"), name, None)
         place = files.get(entry["file"])
         if not isinstance(at_hand, Workflow) or (place and str(Path(at_hand.signature.place.file).absolute()) != place):
@@ -121,13 +126,9 @@ def _content(path: str) -> bytes | None:
 
 
 def _unpacked(snapshot: dict[str, bytes], home: Path) -> Path:
-    folder = home / "code" / digest_of(repr(sorted(snapshot.items())).encode())
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
-            for name, content in snapshot.items():
-                Path(draft, "code", name).parent.mkdir(parents=True, exist_ok=True)
-                Path(draft, "code", name).write_bytes(content)
-            with contextlib.suppress(OSError):  # another process was quicker
-                Path(draft, "code").rename(folder)
-    return folder
+    def write(draft: Path) -> None:
+        for name, content in snapshot.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_bytes(content)
+
+    return build_folder_once(home / "code" / digest_of(repr(sorted(snapshot.items())).encode()), write)

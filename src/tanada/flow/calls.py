@@ -31,6 +31,11 @@ class Call:
             return UNKNOWN
         return self._signature.channels[name].decode(self._wired[name], self._trace.io)
 
+    def keys(self, name: str) -> Any:
+        """Those of a dict argument, even if its values are futures."""
+        given = self._given.get(name) or {}
+        return list(given) if isinstance(given, dict) else UNKNOWN
+
     def type(self, name: str) -> Channel:
         """All that is known of the argument's type, such as a table's columns."""
         if isinstance(given := self._given.get(name), Future) and name in self._wired:

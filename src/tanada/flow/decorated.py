@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from tanada.errors import InvalidInput, listed
-from tanada.flow import imported
+from tanada.values import imported
 
 if TYPE_CHECKING:
     from tanada.flow.signature import Signature

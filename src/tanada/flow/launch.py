@@ -15,7 +15,7 @@ from tanada.engine.interrupts import interrupts_deferred
 from tanada.engine.plan import Kind, Plan
 from tanada.engine.secrets import Masker, Vault
 from tanada.errors import CheckFailed, InvalidInput, Mistake, listed
-from tanada.flow import imported, provenance, script_state
+from tanada.flow import provenance, script_state
 from tanada.flow.checking import Traced, trace_workflow
 from tanada.flow.decorated import TRACE
 from tanada.flow.loading import refuse_while_loading
@@ -24,7 +24,8 @@ from tanada.flow.run import Run
 from tanada.flow.trace import Trace
 from tanada.settings import Settings
 from tanada.store.artifacts import open_artifacts
-from tanada.store.records import Link, NewRun, new_run_id
+from tanada.store.records import RUN_ID, Link, NewRun, new_run_id
+from tanada.values import imported
 from tanada.values.encoded import Blob, Source, leaves, scalars_by_name
 from tanada.values.usercode import ENTRY_MODULES, SCRIPT, is_user_file
 
@@ -39,6 +40,7 @@ class Earlier(NamedTuple):
     resumes: bool
     details: dict[str, Any]  # those of its details that still hold
     folder: Path
+    versions: dict[str, Any]  # of its environments
 
 
 class _Checked(NamedTuple):
@@ -53,12 +55,17 @@ def check(workflow: Workflow[Any, Any], positional: tuple[Any, ...], named: dict
 
 
 def _check(
-    workflow: Workflow[Any, Any], positional: tuple[Any, ...], named: dict[str, Any], settings: Settings, run_id: str
+    workflow: Workflow[Any, Any],
+    positional: tuple[Any, ...],
+    named: dict[str, Any],
+    settings: Settings,
+    run_id: str,
+    earlier: Earlier | None = None,
 ) -> _Checked:
     if TRACE.get():
         raise InvalidInput(f"Inside a workflow, call {workflow.__name__}(...) itself: its steps join this run.")
     refuse_while_loading()
-    trace = Trace(open_artifacts(settings.artifacts_url), run_id)
+    trace = Trace(open_artifacts(settings.artifacts_url), run_id, earlier.versions if earlier else {})
     traced = trace_workflow(trace, workflow, positional, named)
     secrets = Vault(settings.home).values({name for kind in traced.plan.kinds for name in kind.policy.secrets})
     for kind, place in trace.places.items():
@@ -93,7 +100,7 @@ def launch(
     settings = Settings.from_environment()
     run_id = earlier.run_id if earlier and earlier.resumes else new_run_id()
     with contextlib.chdir(earlier.folder) if earlier else contextlib.nullcontext():
-        checked = _check(workflow, positional, named, settings, run_id)
+        checked = _check(workflow, positional, named, settings, run_id, earlier)
         job, io = _job(workflow, checked, run_id, earlier), checked.trace.io
     if access.host:
         io.write(job.values)
@@ -109,7 +116,7 @@ def launch(
             jobs.detach(job.packed(), store, lease)
             return run
         shown = workflow.settings.get("progress", True)
-        with Progress(sys.stderr, run, job.run.name, job.resumes) if shown else contextlib.nullcontext() as progress:
+        with Progress(sys.stderr, run, job) if shown else contextlib.nullcontext() as progress:
             jobs.carry_out(job, store, lease, progress, executor, stop)
     return run.wait()
 
@@ -118,8 +125,11 @@ def _job(workflow: Workflow[Any, Any], checked: _Checked, run_id: str, earlier: 
     trace, traced, secrets = checked
     options, masker = workflow.settings, Masker(secrets.values())
     file, module, name = _entry(workflow)
-    snapshot, places = provenance.snapshot(trace.files, file, options.get("include", ()))
-    in_snapshot = provenance.name_in_snapshot(file) if Path(file).is_file() else None
+    if workflow.kind == "workflow":
+        snapshot, places = provenance.snapshot(trace.files, file, options["include"])
+        in_snapshot = provenance.name_in_snapshot(file) if Path(file).is_file() else None
+    else:
+        snapshot, places, in_snapshot = provenance.snapshot_of(options["include"]), {}, None
     details: dict[str, Any] = {
         "entry": {"file": in_snapshot, "module": module, "name": name},
         "files": places,
@@ -145,6 +155,7 @@ def _job(workflow: Workflow[Any, Any], checked: _Checked, run_id: str, earlier: 
         details,
         masker.mask_files(snapshot),
         provenance.packages(),
+        kind=workflow.kind,
         notes=options.get("notes", ""),
     )
     tables = [
@@ -153,7 +164,7 @@ def _job(workflow: Workflow[Any, Any], checked: _Checked, run_id: str, earlier: 
     links = [*trace.links, *(Link("", "input", "table", place) for place in tables)]
     links += [Link("", "input", "file", value.path) for value in values if isinstance(value, Source)]
     makers = {value.key.partition("/")[0] for value in values if isinstance(value, Blob)} - {"", run_id}
-    links += [Link("", "input", "run", maker) for maker in sorted(makers)]
+    links += [Link("", "input", "run", maker) for maker in sorted(makers) if RUN_ID.fullmatch(maker)]
     if earlier and not earlier.resumes:
         links.append(Link("", "rerun of", "run", earlier.run_id))
     resumes = bool(earlier and earlier.resumes)

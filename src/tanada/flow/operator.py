@@ -14,6 +14,7 @@ from tanada.flow.decorated import TRACE, Decorated, check_option_names
 from tanada.settings import parse_size
 
 if TYPE_CHECKING:
+    from tanada.environments.env import Env
     from tanada.flow.calls import Call
     from tanada.values.channel import Channel, ValueIO
     from tanada.values.encoded import Encoded
@@ -30,6 +31,8 @@ class OperatorOptions(TypedDict, total=False):
     timeout: float | dt.timedelta | None
     cache: bool
     secrets: Sequence[str]
+    env: Env | None
+    workers: int | None
     derive: Callable[[Call], Channel | None]
 
 
@@ -61,6 +64,12 @@ class Operator(Decorated, Generic[P, R]):
         """The same operator with other settings, such as a `name` for its step or more `memory`."""
         twin = self._copy()
         twin._apply(options)
+        return twin
+
+    def in_group(self, group: str, **options: Unpack[OperatorOptions]) -> Self:
+        """Its steps share `access.host.kept`, and a tally, with the other steps of the group."""
+        twin = self.options(**options)
+        twin.policy = twin.policy._replace(group=group)
         return twin
 
     @property
@@ -108,12 +117,18 @@ def _policy(policy: Policy, options: OperatorOptions) -> Policy:
     if timeout is not None:
         timeout = _at_least(0.001, "timeout", timeout.total_seconds() if isinstance(timeout, dt.timedelta) else timeout)
     secrets = options.get("secrets", policy.secrets)
+    env, workers = options.get("env", policy.env), options.get("workers", policy.workers)
+    if env is not None and type(env).__name__ != "Env":
+        raise InvalidInput(f'env must be a td.Env, such as td.Env(pip=["torch"]), not {env!r}.')
     return Policy(
         policy.resources._replace(millicpu=millicpu, memory=memory),
         int(_at_least(0, "retries", options.get("retries", policy.retries))),
         timeout,
         bool(options.get("cache", policy.cache)),
         tuple(map(checked_name, [secrets] if isinstance(secrets, str) else secrets)),
+        None if workers is None else int(_at_least(1, "workers", workers)),
+        env,
+        policy.group,
     )
 
 
@@ -131,7 +146,8 @@ def operator(function: Any = None, /, **options: Unpack[OperatorOptions]) -> Any
     """Makes a typed function a step of workflows.
 
     `cpu` (1 by default) and `memory` are booked before it starts. `timeout` is in seconds, per attempt. `cache=True`
-    says that it reads nothing but its inputs. `secrets` names the environment variables that it needs. `derive`
-    works out the result's type from the arguments while the workflow is checked.
+    says that it reads nothing but its inputs. `secrets` names the environment variables that it needs. `env` is
+    where it runs, and `workers` how many of its steps may run at once. `derive` works out the result's type from the
+    arguments while the workflow is checked.
     """
     return (lambda late: Operator(late, **options)) if function is None else Operator(function, **options)

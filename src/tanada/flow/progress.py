@@ -9,10 +9,13 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from tanada.engine.coordinator import BODY, Glance, Observer
+from tanada.engine.plan import Policy
 from tanada.flow.durations import format_duration
+from tanada.flow.pace import Pace
 from tanada.store.records import Status, StepRecord
 
 if TYPE_CHECKING:
+    from tanada.engine.job import Job
     from tanada.flow.run import Run
 
 _MAP_REPORT_SECONDS = 5
@@ -20,15 +23,20 @@ _COLORS = {"done": 32, "cached": 36, "kept": 36, "failed": 31, "canceled": 33, "
 
 
 class Progress(Observer):
-    def __init__(self, stream: TextIO, run: Run[Any], name: str, resumed: bool) -> None:
+    def __init__(self, stream: TextIO, run: Run[Any], job: Job) -> None:
         self._stream, self._run = stream, run
         self._live = stream.isatty()
         self._began = self._reported = time.monotonic()
         self._done = 0
         self._maps: dict[str, Counter[str]] = {}
         self._reasons: dict[str, str] = {}
-        self._glance = Glance(0, {}, [], None)
-        self._lines = [f"{'Resuming' if resumed else 'Run'} {run.id} ({name})"]
+        self._glance = Glance(0, {}, [], None, {})
+        self._kind, self._pace = job.run.kind, Pace()
+        # The steps of a batch job are many and print much, so its tally stands for them.
+        self._grouped = {
+            node.name for node in job.plan.nodes if node.over and getattr(node.action, "policy", Policy()).group
+        }
+        self._lines = [f"{'Resuming' if job.resumes else 'Run'} {run.id} ({job.run.name})"]
         self._flush()
 
     def __enter__(self) -> Self:
@@ -46,6 +54,8 @@ class Progress(Observer):
         self._done += step.status is Status.Completed
         word = {"hit": "cached", "kept": "kept"}.get(step.cache or "", "done")
         group, bracket, _ = step.name.partition("[")
+        if group in self._grouped and step.status is not Status.Failed:
+            return
         if step.status is Status.Completed and bracket:
             self._maps.setdefault(group, Counter())[word] += 1
             if step.cache_reason:
@@ -59,20 +69,24 @@ class Progress(Observer):
             self._line("running", step.name)
 
     def printed(self, step: str, text: str) -> None:
-        for line in text.removesuffix("\n").split("\n"):
-            self._lines.append(f"[{step}] " + line.rstrip("\r").rpartition("\r")[2])
+        label = "" if self._kind == "command" and step == "command" else f"[{step}] "
+        for line in () if step.partition("[")[0] in self._grouped else text.removesuffix("\n").split("\n"):
+            self._lines.append(label + line.rstrip("\r").rpartition("\r")[2])
 
     def glance(self, glance: Glance) -> None:
         if glance.waits_for and glance.waits_for != self._glance.waits_for and not self._live:
             self._line("waiting", f"for {glance.waits_for}")
         self._glance = glance
         overdue = not self._live and time.monotonic() - self._reported > _MAP_REPORT_SECONDS
+        self._pace.line(glance.tally, time.monotonic())
         self._report_maps(unfinished_too=overdue)
         self._flush(self._status() if self._live else "")
 
     def _report_maps(self, *, unfinished_too: bool) -> None:
         if unfinished_too:
             self._reported = time.monotonic()
+            if pace := self._pace.line(self._glance.tally, self._reported):
+                self._line("scored", pace)
         for name, counts in list(self._maps.items()):
             size = self._glance.map_sizes.get(name, counts.total())
             if counts.total() >= size:
@@ -86,7 +100,8 @@ class Progress(Observer):
     def _status(self) -> str:
         glance = self._glance
         doing = f"waiting for {glance.waits_for}" if glance.waits_for else ", ".join(glance.running)
-        line = f"  {self._done:,}/{glance.total:,} steps, {time.monotonic() - self._began:.0f} s  {doing}"
+        count = self._pace.line(glance.tally, time.monotonic()) or f"{self._done:,}/{glance.total:,} steps"
+        line = f"  {count}, {time.monotonic() - self._began:.0f} s  {doing}"
         return line[: shutil.get_terminal_size().columns // (1 if line.isascii() else 2) - 1]
 
     def _line(self, word: str, name: str, detail: str = "", reason: str | None = None) -> None:

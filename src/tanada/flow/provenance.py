@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from tanada.errors import InvalidInput
-from tanada.flow import imported
 from tanada.settings import format_size
+from tanada.values import imported
 from tanada.values.usercode import is_user_file, user_modules
 from tanada.version import __version__
 
@@ -37,6 +37,13 @@ def _relative(file: str, folders: tuple[str, ...], cwd: str) -> str:
     return min(fitting, key=lambda name: len(name.parts), default=in_package).as_posix()
 
 
+def snapshot_of(files: Sequence[str]) -> dict[str, bytes]:
+    """For a run of another program: those of its files that lie below the working folder."""
+    paths = [Path(file).absolute() for file in files]
+    inside = [path for path in paths if path.is_relative_to(Path.cwd()) and ".." not in path.parts]
+    return _read({path.relative_to(Path.cwd()).as_posix(): str(path) for path in inside})
+
+
 def snapshot(reached: Iterable[str], entry: str, include: Sequence[str]) -> tuple[dict[str, bytes], dict[str, str]]:
     """The content of the Python files in use and of what the workflow lists, and where each is on disk."""
     imported.remember()
@@ -51,6 +58,10 @@ def snapshot(reached: Iterable[str], entry: str, include: Sequence[str]) -> tupl
             content[f"cells/{Path(file).stem.strip('<>')}.py"] = "".join(lines).encode()
     if include:
         places |= _included(Path(entry).parent if Path(entry).is_file() else Path.cwd(), include, entry)
+    return content | _read(places), places
+
+
+def _read(places: dict[str, str]) -> dict[str, bytes]:
     sizes = {name: Path(place).stat().st_size for name, place in places.items()}
     if sum(sizes.values()) > MAX_SNAPSHOT_BYTES:
         largest = max(sizes, key=sizes.__getitem__)
@@ -58,7 +69,7 @@ def snapshot(reached: Iterable[str], entry: str, include: Sequence[str]) -> tupl
             f"The code snapshot would be {format_size(sum(sizes.values()))}, over the limit of "
             f"{format_size(MAX_SNAPSHOT_BYTES)}; {largest} is {format_size(sizes[largest])}. Pass data as an input."
         )
-    return content | {name: imported.text_of(place) for name, place in places.items()}, places
+    return {name: imported.text_of(place) for name, place in places.items()}
 
 
 def _included(folder: Path, patterns: Sequence[str], entry: str) -> dict[str, str]:

@@ -179,13 +179,23 @@ class Run(Generic[R]):
 
     def logs(self, step: str | None = None) -> str:
         """What the steps printed."""
-        return "".join(chunk.text for _, chunk in self.log_chunks(step))
+        return "".join(chunk.text for _, chunk in self._log_chunks(step, 0, is_over=True))
 
-    def log_chunks(
-        self, step: str | None = None, after: int = 0, *, expected: bool = False
-    ) -> Iterator[tuple[int, LogChunk]]:
-        """Each with the `after` that gives those that follow. A step that is `expected` need not have started."""
-        if step is not None and not expected:
+    def follow(self, step: str | None = None, *, until_it_ends: bool = True) -> Iterator[str]:
+        """What the steps print, with their names unless there is one `step`. While it waits, it gives empty texts."""
+        cursor = 0
+        while True:
+            is_over = not until_it_ends or self.status.finished
+            for position, chunk in self._log_chunks(step, cursor, is_over=is_over):
+                cursor, lines = position, chunk.text.removesuffix("\n").split("\n")
+                yield chunk.text if step else "".join(f"[{chunk.step}] {line}\n" for line in lines)
+            if is_over:
+                return
+            yield ""
+            time.sleep(0.1)
+
+    def _log_chunks(self, step: str | None, after: int, *, is_over: bool) -> Iterator[tuple[int, LogChunk]]:
+        if step is not None and is_over:  # until then, it may yet start
             self._store.runs.step(self.id, step)
         return iter(self._store.runs.logs(self.id, step, after))
 

@@ -50,6 +50,7 @@ class Signature:
             if default is not None
             and any(isinstance(kind, StoredChannel) for kind in self.channels[name].alternatives())
         }
+        self.environments = {name for name, channel in self.channels.items() if str(channel) in ("Env", "Env | None")}
         spread = (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD)
         self.required = [item.name for item in bare if item.name not in self.defaults and item.kind not in spread]
         self._positional = [item.name for item in bare if item.kind <= _Parameter.POSITIONAL_OR_KEYWORD]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tanada.engine import access, code, logbook, machine
-from tanada.engine.plan import MAX_STEPS, Kind, Node, Policy, Ref
+from tanada.engine.plan import ENVIRONMENT, MAX_STEPS, Kind, Node, Policy, Ref
 from tanada.errors import CheckFailed, InvalidInput, Mistake, listed
 from tanada.flow.calls import Call
 from tanada.flow.decorated import TRACE
@@ -28,14 +28,17 @@ from tanada.values.encoded import Encoded, leaves
 from tanada.values.resolve import ANY
 
 if TYPE_CHECKING:
+    from tanada.environments.env import Env
     from tanada.flow.operator import Operator
 
+_BUILDER = "tanada.flow.environment"
 _REFUSED: Any = object()
 _MAX_REPEATS = 1000  # of one mistake; a `while` on a future would never end
 
 
 class Trace:
-    def __init__(self, artifacts: Artifacts, run_id: str) -> None:
+    def __init__(self, artifacts: Artifacts, run_id: str, versions: dict[str, Any]) -> None:
+        """`versions` pins environments, by the keys of their recipes."""
         self.io = StagingIO(artifacts, run_id, self._connect, self._reopen)
         self.logbook = logbook.Logbook(self.io)
         self.nodes: list[Node] = []
@@ -47,7 +50,9 @@ class Trace:
         self.mistakes: Counter[Mistake] = Counter()
         self.unsure = False
         self.places: dict[Kind, Place] = {}
-        self._packed: dict[int, tuple[Operator[Any, Any], Any]] = {}
+        self._versions = versions
+        self._environments: dict[tuple[Env, tuple[int, bool] | None], Future] = {}
+        self._packed: dict[tuple[int, bool], tuple[Operator[Any, Any], Any]] = {}
         self._names: Counter[str] = Counter(workflow=1)
         self._guards: list[tuple[int, bool]] = []
         self._sites: dict[Place, str] = {}
@@ -161,6 +166,8 @@ class Trace:
                 value = (
                     value if isinstance(value, Future | str | dict) or not hasattr(value, "__iter__") else list(value)
                 )
+            elif name in signature.environments and value is not None and operator.__module__ != _BUILDER:
+                value = self._built(channel, value, what)
             arguments[name] = self.wire(channel, value, what)
         wired = {name: data for name, data in arguments.items() if data is not _REFUSED and name != over}
         call = Call(self, signature, given, wired)
@@ -168,10 +175,35 @@ class Trace:
         policy = operator.policy
         if call.secrets:
             policy = policy._replace(secrets=(*policy.secrets, *call.secrets))
+        if policy.env:
+            from tanada.flow.environment import for_operator
+
+            arguments[ENVIRONMENT] = self.environment(for_operator(policy.env, signature))._ref
         name = self._unique(operator.name)
         number = self.add(name, self._kind(operator.original, policy), arguments)
         self.nodes[number].over = over
         return Future(self, Ref(number), SequenceChannel(result) if over else result, name)
+
+    def environment(self, env: Env) -> Future:
+        """The step that builds it, of which there is one unless it is used only in branches."""
+        from tanada.flow.environment import environment
+
+        for guard in (None, *self._guards):
+            if (env, guard) in self._environments:
+                return self._environments[env, guard]
+        pinned = env.of(
+            env.recipe, self._versions.get(env.recipe.key) or (env.built.versions if env.built else env.pinned)
+        )
+        built: Future = self.call(environment, (pinned,), {})
+        self._environments[env, self._guards[-1] if self._guards else None] = built
+        return built
+
+    def _built(self, channel: Channel, value: Any, what: str) -> Any:
+        """An operator receives an environment ready to use."""
+        if isinstance(value, Future):
+            return value
+        data = self.wire(channel, value, what)
+        return None if data is _REFUSED else self.environment(channel.decode(data, self.io))
 
     def order(self, future: Future, others: Any) -> None:
         earlier = self.wire(ANY, list(others), "after(...)")
@@ -215,18 +247,19 @@ class Trace:
     def _kind(self, operator: Operator[Any, Any], policy: Policy) -> Kind | str:
         key = id(operator), policy
         if key not in self.kinds:
-            if id(operator) not in self._packed:
-                self._packed[id(operator)] = operator, self._pack(operator)
-            if (packed := self._packed[id(operator)][1]) is None:
+            form = id(operator), bool(policy.env)
+            if form not in self._packed:
+                self._packed[form] = operator, self._pack(operator, foreign=form[1])
+            if (packed := self._packed[form][1]) is None:
                 return "refused"
             self.kinds[key] = Kind(len(self.kinds), operator.__name__, policy, packed)
             self.places[self.kinds[key]] = here()
             self._check_size(operator.__name__, policy)
         return self.kinds[key]
 
-    def _pack(self, operator: Operator[Any, Any]) -> Any:
+    def _pack(self, operator: Operator[Any, Any], *, foreign: bool) -> Any:
         try:
-            packed, files = code.pack(operator)
+            packed, files = code.pack(operator, foreign=foreign)
         except Exception as error:
             self.refuse(
                 f"{operator.__name__} uses something that cannot be sent to a worker ({error}). "

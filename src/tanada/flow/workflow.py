@@ -25,6 +25,8 @@ class WorkflowOptions(TypedDict, total=False):
 
 
 class Workflow(Decorated, Generic[P, R]):
+    kind = "workflow"  # of its runs. Tanada's own workflows name another, and `include` is then their whole snapshot
+
     def __init__(self, function: Callable[P, R], **options: Unpack[WorkflowOptions]) -> None:
         super().__init__(function)
         self.settings = _checked(options)
@@ -78,6 +80,15 @@ def _checked(options: WorkflowOptions) -> WorkflowOptions:
         raise InvalidInput("A run's name and notes must be text.")
     include = options.get("include", ())
     return {**options, "include": [include] if isinstance(include, str) else include}
+
+
+def built_in(kind: str) -> Callable[[Callable[P, R]], Workflow[P, R]]:
+    def decorate(function: Callable[P, R]) -> Workflow[P, R]:
+        made = Workflow(function)
+        made.kind = kind
+        return made
+
+    return decorate
 
 
 @overload

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tanada.engine import access
 from tanada.errors import InvalidInput, NotFound
 from tanada.models.container import Container
 from tanada.models.model import Model, as_model
@@ -37,7 +38,9 @@ class ModelChannel(StoredChannel):
         except (InvalidInput, NotFound) as error:
             raise Mismatch(f"needs {self}: {error}") from None
         blob = io.put(container.write, ".model", model)
-        return {"$": "model", "blob": blob, "description": container.description, "summary": container.summary}
+        data = {"$": "model", "blob": blob, "description": container.description, "summary": container.summary}
+        made_in = access.host and access.host.environment
+        return {**data, "environment": made_in} if made_in else data
 
     def load(self, data: dict[str, Any], io: ValueIO) -> Any:
         model = Model.deferred(lambda: Container.read(io.path(data["blob"]), "The stored model"), data["description"])

@@ -6,13 +6,12 @@ import contextlib
 from typing import Any
 
 from tanada.engine import access
-from tanada.engine.io import StoreIO
 from tanada.errors import NotFound
 from tanada.flow.decorated import TRACE
 from tanada.models.channel import ModelChannel
 from tanada.models.model import Model
 from tanada.store.artifacts import run_id_of
-from tanada.store.records import Link, ModelVersion, new_run_id
+from tanada.store.records import ASSET, Link, ModelVersion
 from tanada.values.encoded import Encoded
 
 
@@ -22,7 +21,7 @@ def load_model(reference: str) -> Model:
 
 
 def model_of(version: ModelVersion) -> Model:
-    model: Model = ModelChannel().decode(version.model, _io())
+    model: Model = ModelChannel().decode(version.model, access.current_io())
     model.version = reference_of(version)
     _note("input", model.version)
     return model
@@ -66,12 +65,8 @@ def describe(version: ModelVersion) -> dict[str, Any]:
     }
 
 
-def _io() -> StoreIO:
-    return access.host.io if access.host else StoreIO(access.current_store().artifacts, new_run_id())
-
-
 def _stored(model: Model) -> Encoded:
-    return ModelChannel().encode(model, _io())
+    return ModelChannel().encode(model, access.current_io(ASSET))
 
 
 def _note(role: str, reference: str) -> None:

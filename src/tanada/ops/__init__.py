@@ -2,7 +2,9 @@
 
 from tanada.flow.operator import operator
 from tanada.ops import checks, evaluation, prediction, registry, splitting, sql, training
+from tanada.ops.scoring import batch
 from tanada.ops.splitting import Split
+from tanada.programs.command import command
 
 read_sql = operator(sql.read_sql, derive=checks.read_sql)
 split = operator(splitting.split, cache=True, derive=checks.split)
@@ -16,6 +18,8 @@ promote = operator(registry.promote, derive=checks.promote)
 
 __all__ = [
     "Split",
+    "batch",
+    "command",
     "evaluate",
     "predict",
     "promote",

@@ -8,11 +8,11 @@ from typing import Any
 from tanada.errors import InvalidInput
 from tanada.flow.calls import UNKNOWN, Call
 from tanada.models.channel import ModelChannel
+from tanada.models.columns import names_beside
 from tanada.models.signature import Signature
 from tanada.ops import sql
 from tanada.ops.evaluation import task_for
 from tanada.ops.metrics import DEFAULT_METRICS
-from tanada.ops.prediction import names_beside
 from tanada.ops.splitting import Split
 from tanada.ops.sql_text import require_one_query
 from tanada.store.names import check_name, name_and_alias

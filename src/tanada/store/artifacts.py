@@ -89,7 +89,7 @@ def open_artifacts(url: str, cache: Path | None = None) -> Artifacts:
 class LocalArtifacts(Artifacts):
     def __init__(self, url: str) -> None:
         self.url = url
-        self._root = _folder_of(url).expanduser().absolute()
+        self.root = _folder_of(url).expanduser().absolute()
 
     def put(self, key: str, write: Writer) -> Blob:
         path = self._path(key)
@@ -104,7 +104,7 @@ class LocalArtifacts(Artifacts):
         for _ in range(3):  # gc may remove the folder again while it is still empty
             with suppress(FileNotFoundError):
                 return path.open("xb")
-            make_private_folder(self._root)
+            make_private_folder(self.root)
             path.parent.mkdir(exist_ok=True)
         return path.open("xb")
 
@@ -119,7 +119,7 @@ class LocalArtifacts(Artifacts):
     def sync(self, keys: Iterable[str]) -> None:
         paths = [Path(self.local_path(key)) for key in keys]
         if paths and os.name == "posix":  # only there can a folder be opened
-            paths += [*{path.parent for path in paths}, self._root]
+            paths += [*{path.parent for path in paths}, self.root]
         for path in paths:
             with as_store_error(f"write {path}"):
                 flush_to_disk(path)
@@ -128,7 +128,7 @@ class LocalArtifacts(Artifacts):
         return str(self._path(key))
 
     def files(self) -> Iterator[StoredFile]:
-        for folder in entries(self._root):
+        for folder in entries(self.root):
             for entry in entries(Path(folder)) if folder.is_dir(follow_symlinks=False) else ():
                 key = f"{folder.name}/{entry.name}"
                 if KEY.fullmatch(key) and entry.is_file(follow_symlinks=False):
@@ -146,7 +146,7 @@ class LocalArtifacts(Artifacts):
                 folder.rmdir()
 
     def _path(self, key: str) -> Path:
-        return self._root / checked_key(key)
+        return self.root / checked_key(key)
 
 
 def _folder_of(url: str) -> Path:

@@ -19,8 +19,17 @@ from tanada.store.artifacts import StoredFile, as_store_error, entries, run_id_o
 from tanada.store.database import in_groups
 from tanada.store.documents import read_mapping
 from tanada.store.ownership import settle
-from tanada.store.records import FINISHED, RUN_ID, Status
-from tanada.store.schema import blob_uses, deleted_runs, document_uses, documents, model_blobs, run_contents, runs
+from tanada.store.records import ASSET, FINISHED, RUN_ID, Status
+from tanada.store.schema import (
+    asset_blobs,
+    blob_uses,
+    deleted_runs,
+    document_uses,
+    documents,
+    model_blobs,
+    run_contents,
+    runs,
+)
 from tanada.store.store import Store
 
 GRACE_PERIOD = 24 * 3600.0  # a run writes its inputs before it is recorded
@@ -39,7 +48,7 @@ def collect(store: Store, dry_run: bool = False, grace_period: float = GRACE_PER
     with store.database.read() as connection:
         deleted = set(connection.scalars(select(deleted_runs.c.id)))
     sweep = _Sweep(store, dry_run, deleted, time.time() - grace_period)
-    sizes = sweep.blobs() + sweep.checkpoints() + sweep.documents()
+    sizes = sweep.blobs() + sweep.unpacked() + sweep.checkpoints() + sweep.documents()
     if not dry_run:
         sweep.forget_deleted_runs()
     return Freed(len(sizes), sum(sizes))
@@ -53,7 +62,9 @@ class _Sweep:
         self._still_with_files: set[str] = set()
 
     def blobs(self) -> list[int]:
-        files = [file for file in self._store.artifacts.files() if RUN_ID.fullmatch(run_id_of(file.key))]
+        files = [
+            file for file in self._store.artifacts.files() if RUN_ID.fullmatch(run_id_of(file.key).removeprefix(ASSET))
+        ]
         recent = {run_id_of(file.key) for file in files if file.modified > self._cutoff}
         freed: list[StoredFile] = []
         for group in in_groups(files):
@@ -72,8 +83,21 @@ class _Sweep:
         statuses = _statuses(connection, ids)
         live = {run_id for run_id, status in statuses.items() if status not in FINISHED}
         spared = live | (ids & recent).difference(statuses, self._deleted)
-        used = _present(connection, blob_uses.c.key, keys) | _present(connection, model_blobs.c.key, keys)
+        used = {
+            key for table in (blob_uses, model_blobs, asset_blobs) for key in _present(connection, table.c.key, keys)
+        }
         return [file for file in files if file.key not in used and run_id_of(file.key) not in spared]
+
+    def unpacked(self) -> list[int]:
+        """The folders that were unpacked from blobs which are gone."""
+        sizes = []
+        for owner in entries(self._store.settings.home / "unpacked"):
+            for entry in entries(Path(owner)):
+                if not self._store.artifacts.exists(f"{owner.name}/{entry.name}"):
+                    sizes += [path.lstat().st_size for path in Path(entry).rglob("*") if not path.is_dir()]
+                    if not self._dry_run:
+                        shutil.rmtree(entry, ignore_errors=True)
+        return sizes
 
     def checkpoints(self) -> list[int]:
         """A Completed or deleted run never comes back to life, so this needs no turn as the writer."""

@@ -18,6 +18,7 @@ Param: TypeAlias = bool | int | float | str | None
 _LETTERS = "bcdfghjkmnpqrstvwxz"
 _SYMBOLS = _LETTERS + "23456789"
 _ID_LENGTH = 11
+ASSET = "asset-"  # goes before the id under which a blob is written outside any run
 RUN_ID = re.compile(f"[{_LETTERS}][{_SYMBOLS}]{{{_ID_LENGTH - 1}}}")
 
 

@@ -218,6 +218,12 @@ model_versions = Table(
 
 model_blobs = Table("model_blobs", metadata, _key("key"), _key("name"), _key("version", Integer))
 
+assets = Table(
+    "assets", metadata, _key("kind"), _key("name"), _key("version"), _required("created", Double), _required("content")
+)
+
+asset_blobs = Table("asset_blobs", metadata, _key("key"), _key("kind"), _key("name"), _key("version"))
+
 model_aliases = Table("model_aliases", metadata, _key("name"), _key("alias"), _required("version", Integer))
 
 alias_moves = Table(

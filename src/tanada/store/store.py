@@ -16,6 +16,7 @@ from tanada.store.documents import read_document
 from tanada.store.runs import Runs
 
 if TYPE_CHECKING:
+    from tanada.store.assets import Assets
     from tanada.store.models import Models
 
 _MOST_OPEN = 8
@@ -41,6 +42,12 @@ class Store:
         from tanada.store.models import Models
 
         return Models(self.database, self.artifacts)
+
+    @cached_property
+    def assets(self) -> Assets:
+        from tanada.store.assets import Assets
+
+        return Assets(self.database, self.artifacts)
 
     @property
     def checkpoints(self) -> Path:

@@ -62,11 +62,7 @@ class Files:
         """Readers go over a file more than once, so a remote one is fetched first."""
         if not locations.is_url(location):
             return location
-        copy = str(self._downloads / str(number))
-        with locations.reaching(location):
-            system, path = locations.remote(location)
-            system.get_file(path, copy)
-        return copy
+        return str(locations.fetch(location, self._downloads / str(number)))
 
     @cached_property
     def _downloads(self) -> Path:

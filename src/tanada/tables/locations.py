@@ -54,6 +54,14 @@ def label(location: str) -> str:
     return re.sub(r"//[^/@]*:[^/@]*@", "//", location.partition("?")[0] if _is_web(location) else location)
 
 
+def refuse_credentials(location: str) -> None:
+    if label(location) != location:
+        raise InvalidInput(
+            f"{label(location)} is given with a password or a signature, and it would be recorded. "
+            "Put credentials in the environment variables of that storage."
+        )
+
+
 def _is_web(location: str) -> bool:
     return location.startswith(("http://", "https://"))
 
@@ -76,7 +84,7 @@ def reaching(location: str, verb: str = "read") -> Iterator[None]:
     except InvalidInput:
         raise
     except FileNotFoundError:
-        raise _absent(location) from None
+        raise absent(location) from None
     except ImportError as error:
         raise InvalidInput(f"Cannot {verb} {label(location)} until a package is installed: {error}") from None
     except Exception as error:
@@ -94,13 +102,62 @@ def remote(url: str) -> tuple[Any, str]:
     return system, path
 
 
+def exists(location: str) -> bool:
+    if not is_url(location):
+        return os.path.lexists(location)
+    with reaching(location):
+        system, path = remote(location)
+        return bool(system.exists(path))
+
+
+def fetch(url: str, target: Path) -> Path:
+    """Copies a remote file or folder."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with reaching(url):
+        system, path = remote(url)
+        if not _is_web(url) and system.isdir(path):
+            system.get(f"{path.rstrip('/')}/", str(target), recursive=True)
+        else:
+            system.get_file(path, str(target))
+    return target
+
+
+@contextlib.contextmanager
+def replacing(location: str) -> Iterator[Path]:
+    """A path to write to, which then takes the place of `location`."""
+    import shutil
+    import tempfile
+
+    if is_url(location):
+        system, remote_path = remote(location)
+        with tempfile.TemporaryDirectory(prefix="tanada-") as folder:
+            yield (draft := Path(folder, "table"))
+            system.makedirs(remote_path.rpartition("/")[0], exist_ok=True)
+            system.put_file(str(draft), remote_path)
+        return
+    target = Path(location).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # A folder, because gzip records the name of the file that it writes.
+    draft = target.with_name(f".tanada-{os.urandom(8).hex()}") / target.name
+    draft.parent.mkdir()
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        shutil.rmtree(draft.parent, ignore_errors=True)
+
+
 def files_at(location: str, format: str | None) -> list[Found]:
     """The files in name order. Those of a folder are its tables, at any depth."""
     with reaching(location):
-        is_folder, paths = (_list_remote if is_url(location) else _list_local)(location)
+        is_folder, paths = (list_remote if is_url(location) else _list_local)(location)
     if not is_folder:
         if not paths:
-            raise _absent(location)
+            raise absent(location)
         return [Found(path) for path in sorted(paths)]
     found = [
         Found(f"{location.rstrip('/')}/{inside}", inside)
@@ -133,7 +190,7 @@ def _list_local(location: str) -> tuple[bool, list[str]]:
     return False, [str(root / name) for name in names if (root / name).is_file()]
 
 
-def _list_remote(url: str) -> tuple[bool, list[str]]:
+def list_remote(url: str) -> tuple[bool, list[str]]:
     if _is_web(url):
         return False, [url]
     system, path = remote(url)
@@ -146,7 +203,7 @@ def _list_remote(url: str) -> tuple[bool, list[str]]:
     return False, [start + file for file, entry in system.glob(path, detail=True).items() if entry["type"] == "file"]
 
 
-def _absent(location: str) -> InvalidInput:
+def absent(location: str) -> InvalidInput:
     near = ""
     if not is_url(location):
         with contextlib.suppress(OSError):

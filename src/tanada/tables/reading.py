@@ -38,11 +38,11 @@ def read(files: list[LocalFile], folders: list[str], format: str, options: Optio
         return TextTable(pa.concat_tables(tables), verbatim, delimiter, options, label, place).typed
     if format == "parquet":
         tables = _aligned([_parquet(file, 1 / len(files)) for file in files], files, folders)
-        table = _joined(tables, label, partial(_refuse_mixed, tables, files))
+        table = joined(tables, label, partial(_refuse_mixed, tables, files))
         table = _with_typed_partitions(table, list(_partitions(folders[0])), options, label)
     else:
-        tables = [_joined(list(_spooled(json_tables(file), 1 / len(files))), file.label, warn_mixed) for file in files]
-        table = _joined(list(map(_with_partitions, tables, folders)), label, warn_mixed)
+        tables = [joined(list(_spooled(json_tables(file), 1 / len(files))), file.label, warn_mixed) for file in files]
+        table = joined(list(map(_with_partitions, tables, folders)), label, warn_mixed)
         if not table.num_columns:
             raise InvalidInput(f"{label} is empty. It needs one JSON object on each line.")
     return partial(conform, table, origin=Origin(label, _places(tables, files, [])))
@@ -123,7 +123,7 @@ def _aligned(tables: list[pa.Table], files: list[LocalFile], folders: list[str])
     return aligned
 
 
-def _joined(tables: list[pa.Table], label: str, on_mixed: Callable[[str, str], None]) -> pa.Table:
+def joined(tables: list[pa.Table], label: str, on_mixed: Callable[[str, str], None]) -> pa.Table:
     """One table with every column, each in a type that holds all its values; text if `on_mixed` lets it pass."""
     if len(tables) == 1:
         return tables[0]

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import datetime as dt
 import functools
 import gzip
 import json
 import math
-import os
-import shutil
-import tempfile
-import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -48,7 +42,7 @@ def write(table: pa.Table, location: str, encoding: str | None) -> None:
         raise InvalidInput(
             f'Cannot write {label}: column "{raw[0]}" holds bytes. Write Parquet, or convert it to text.'
         )
-    with locations.reaching(location, "write"), _replacing(location) as path:
+    with locations.reaching(location, "write"), locations.replacing(location) as path:
         if format == "parquet":
             import pyarrow.parquet
 
@@ -70,31 +64,6 @@ def write(table: pa.Table, location: str, encoding: str | None) -> None:
             except UnicodeEncodeError as error:
                 character = error.object[error.start]
                 raise InvalidInput(f'Cannot write {label}: {encoding} has no "{character}". Use UTF-8.') from None
-
-
-@contextlib.contextmanager
-def _replacing(location: str) -> Iterator[Path]:
-    """A path to write to, which then takes the place of `location`."""
-    if locations.is_url(location):
-        system, remote_path = locations.remote(location)
-        with tempfile.TemporaryDirectory(prefix="tanada-") as folder:
-            yield (draft := Path(folder, "table"))
-            system.put_file(str(draft), remote_path)
-        return
-    target = Path(location).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    # A folder, because gzip records the name of the file that it writes.
-    draft = target.with_name(f".tanada-{uuid.uuid4().hex}") / target.name
-    draft.parent.mkdir()
-    try:
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    finally:
-        shutil.rmtree(draft.parent, ignore_errors=True)
 
 
 def _batches(table: pa.Table) -> list[pa.RecordBatch]:

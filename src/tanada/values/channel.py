@@ -17,6 +17,8 @@ Write = Callable[[BinaryIO], object]
 class Mismatch(InvalidInput):
     """A value is not of its channel's type. The message reads on from the value's name: "needs int, but got ..."."""
 
+    retryable = False
+
     def at(self, place: str) -> Mismatch:
         return Mismatch(f"at {place}{str(self)[3:]}" if str(self).startswith("at ") else f"at {place} {self}")
 
@@ -98,6 +100,17 @@ class Channel(ABC):
     def alternatives(self) -> list[Channel]:
         """The types that a value of this channel can have; none if that is unknown."""
         return [self]
+
+    def all_tags(self) -> set[str]:
+        """Its own and those of the channels inside it."""
+        tags, waiting = set(self.tags), list(vars(self).values())
+        while waiting:
+            part = waiting.pop()
+            if isinstance(part, Channel):
+                tags |= part.all_tags()
+            elif isinstance(part, list | dict):
+                waiting += part.values() if isinstance(part, dict) else part
+        return tags
 
     def member(self, key: Any, by: str) -> tuple[Any, Channel]:
         """The stored key and the type of `value.key` or `value[key]`."""

@@ -129,6 +129,8 @@ def plain(data: Encoded, locate: Callable[[Blob], str] = lambda blob: blob.key) 
         return plain(data["items"], locate)
     if "value" in data:
         return plain(data["value"], locate)
+    if kind == "environment":
+        return {"type": kind, **data["summary"], "path": (data["built"] or {}).get("prefix")}
     place = data["source"].path if "source" in data else locate(data["blob"])
     return {"type": kind, **data.get("summary", {}), "path": place}
 

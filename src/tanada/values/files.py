@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from tanada.values.channel import Channel, Mismatch, StoredChannel, ValueIO, Verdict, already_stored
 from tanada.values.encoded import Encoded
-from tanada.values.paths import File, Folder, walk
+from tanada.values.paths import File, Folder, Keep, walk
 
 
 def _copy_file(path: Path, sink: BinaryIO) -> None:
@@ -17,13 +17,13 @@ def _copy_file(path: Path, sink: BinaryIO) -> None:
         shutil.copyfileobj(file, sink, 1 << 20)
 
 
-def _pack_folder(path: Path, sink: BinaryIO) -> None:
+def pack_folder(path: Path, sink: BinaryIO, keep: Keep | None = None, prefix: str = "") -> None:
     """A tar file without times or owners, so that equal folders give equal bytes."""
     import tarfile
 
     with tarfile.open(fileobj=sink, mode="w|") as archive:
-        for name, entry in walk(str(path)):
-            info = tarfile.TarInfo(name)
+        for name, entry in walk(str(path), keep=keep):
+            info = tarfile.TarInfo(prefix + name)
             info.mode = 0o755 if entry.stat().st_mode & 0o100 else 0o644
             if entry.is_dir():
                 info.type = tarfile.DIRTYPE
@@ -34,14 +34,18 @@ def _pack_folder(path: Path, sink: BinaryIO) -> None:
                     archive.addfile(info, file)
 
 
+def unpack_folder(file: str, target: Path) -> None:
+    import tarfile
+
+    with tarfile.open(file) as archive:
+        archive.extractall(target, filter="data")
+
+
 def _fetch(data: dict[str, Any], io: ValueIO) -> Path:
     target = io.scratch() / (Path(data["summary"]["name"]).name or "folder")
     if data["$"] == "folder":
-        import tarfile
-
         target.mkdir()
-        with tarfile.open(io.path(data["blob"])) as archive:
-            archive.extractall(target, filter="data")
+        unpack_folder(io.path(data["blob"]), target)
     else:
         shutil.copyfile(io.path(data["blob"]), target)
         if data.get("executable"):
@@ -78,7 +82,7 @@ class PathChannel(StoredChannel):
         if source := None if fetched else io.in_place(path):
             return {**data, "source": source}
         if self.tag == "folder":
-            return {**data, "blob": io.put(lambda sink: _pack_folder(path, sink), ".tar", Folder(path), immutable=True)}
+            return {**data, "blob": io.put(lambda sink: pack_folder(path, sink), ".tar", Folder(path), immutable=True)}
         suffix = path.suffix if path.suffix[1:].isalnum() and len(path.suffix) < 12 else ""
         blob = io.put(lambda sink: _copy_file(path, sink), suffix, File(path), immutable=True)
         return {**data, "blob": blob, "executable": bool(path.stat().st_mode & 0o100)}

@@ -75,10 +75,13 @@ class Folder(_Location):
     """A folder. As an input it is read in place; as a step's output it is copied into the store."""
 
 
+Keep = Callable[[str, "os.DirEntry[str]"], bool]
+
+
 def walk(
-    folder: str, prefix: str = "", above: tuple[tuple[int, int], ...] = ()
+    folder: str, prefix: str = "", above: tuple[tuple[int, int], ...] = (), keep: Keep | None = None
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Everything in a folder, in a fixed order and through links, with its relative name."""
+    """Everything in a folder that `keep` allows, in a fixed order and through links, with its relative name."""
     status = Path(folder).stat()
     here = (status.st_dev, status.st_ino)
     if status.st_ino and here in above:
@@ -86,11 +89,30 @@ def walk(
     with os.scandir(folder) as entries:
         found = sorted(entries, key=lambda entry: entry.name)
     for entry in found:
+        if keep and not keep(prefix + entry.name, entry):
+            continue
         if entry.is_dir():
             yield prefix + entry.name, entry
-            yield from walk(entry.path, f"{prefix}{entry.name}/", (*above, here))
+            yield from walk(entry.path, f"{prefix}{entry.name}/", (*above, here), keep)
         elif entry.is_file():
             yield prefix + entry.name, entry
+
+
+def build_folder_once(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """Fills a draft and renames it, so that the folder is whole or absent whatever other processes do."""
+    if not folder.exists():
+        import tempfile
+
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as holder:
+            (draft := Path(holder, "draft")).mkdir()
+            fill(draft)
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():  # else another process was quicker
+                    raise
+    return folder
 
 
 def _file_stamp(status: os.stat_result) -> tuple[int, ...]:

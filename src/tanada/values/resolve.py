@@ -38,6 +38,7 @@ _BY_CLASS: dict[tuple[str, str], _Lazy] = {
     ("matplotlib", "Figure"): ("tanada.values.objects", "FigureChannel", ("matplotlib",)),
     ("plotly", "Figure"): ("tanada.values.objects", "FigureChannel", ("plotly",)),
     ("tanada", "Model"): ("tanada.models.channel", "ModelChannel", ()),
+    ("tanada", "Env"): ("tanada.environments.channel", "EnvChannel", ()),
 }
 _BY_TAG: dict[str, _Lazy] = {
     "table": ("tanada.values.table", "as_stored", ()),
@@ -48,6 +49,7 @@ _BY_TAG: dict[str, _Lazy] = {
     "figure": ("tanada.values.objects", "FigureChannel", ()),
     "pickled": ("tanada.values.objects", "PickledChannel", ()),
     "model": _BY_CLASS["tanada", "Model"],
+    "environment": _BY_CLASS["tanada", "Env"],
     "enum": ("tanada.values.scalars", "EnumChannel", ()),
     **{tag: ("tanada.values.scalars", "SpelledChannel", (tag,)) for tag in SPELLINGS},
 }

@@ -64,7 +64,20 @@ def _cached_again(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def _located(code: CodeType, file: str) -> CodeType:
+class _Python:
+    """Goes before bytecode in a pickle, since another Python would crash on that."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _require_python, tuple(sys.version_info[:2])
+
+
+def _require_python(*version: int) -> None:
+    if version != sys.version_info[:2]:
+        written = ".".join(map(str, version))
+        raise ImportError(f"it holds code of yours for Python {written}, and this is {sys.version.split()[0]}")
+
+
+def _located(checked: None, code: CodeType, file: str) -> CodeType:
     return code.replace(co_filename=file)
 
 
@@ -78,12 +91,12 @@ def reduced_alias(value: Any) -> tuple[Any, ...] | None:
     return None
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is _LruCache and is_user_module(obj.__module__):  # would be pickled by name alone
             return _cached_again, (obj.__wrapped__, obj.cache_parameters())
         if type(obj) is CodeType and obj.co_filename:  # cloudpickle forgets the file, which tracebacks need
-            return _located, (obj.replace(co_filename=""), obj.co_filename)
+            return _located, (_Python(), obj.replace(co_filename=""), obj.co_filename)
         return reduced_alias(obj) or super().reducer_override(obj)
 
 
@@ -96,7 +109,7 @@ class Unpickler(pickle.Unpickler):
         return self.classes.get((module, name)) or super().find_class(module, name)
 
 
-def dumps(value: object, *, with_modules: bool) -> bytes:
+def dumps(value: object, *, with_modules: bool, pickler: type[Pickler] = Pickler) -> bytes:
     """Pickles a value. Code from the script or notebook is always inside; `with_modules` adds the user's modules."""
     modules = user_modules() if with_modules else []
     if SCRIPT in sys.modules:
@@ -108,7 +121,7 @@ def dumps(value: object, *, with_modules: bool) -> bytes:
             cloudpickle.register_pickle_by_value(module)
         try:
             buffer = io.BytesIO()
-            _Pickler(buffer).dump(value)
+            pickler(buffer).dump(value)
             return buffer.getvalue()
         finally:
             for module in added:

@@ -41,6 +41,8 @@ _TABLES = {
     "deleted_runs": "*id",
     "model_versions": "*name *version:int identity run_id? step? created:float description model",
     "model_blobs": "*key *name *version:int",
+    "assets": "*kind *name *version created:float content",
+    "asset_blobs": "*key *kind *name *version",
     "model_aliases": "*name *alias version:int",
     "alias_moves": "*number:serial name alias version:int? moved:float",
 }

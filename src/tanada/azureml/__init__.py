@@ -1,0 +1,1 @@
+"""Azure ML's files and commands, translated into environments, batch jobs and workflows."""

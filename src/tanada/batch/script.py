@@ -1,0 +1,181 @@
+"""A worker's scoring process, which has run `init()` and is kept from one step to the next."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from tanada.batch import bundles
+from tanada.batch.job import JobFailed, Listing, Options, Scorer
+from tanada.engine import access, family
+from tanada.environments import runtime
+from tanada.environments.build import build
+from tanada.environments.env import Env
+from tanada.environments.launch import Access
+from tanada.programs.process import Program
+from tanada.programs.tracking import Tracking
+from tanada.tables.locations import is_url
+from tanada.values.files import unpack_folder
+
+SCRIPTS = Path(__file__).with_name("scripts")
+OLDEST_PYTHON = (3, 6)
+INIT_ATTEMPTS = 3
+_LENGTHS = struct.Struct("<IQ")  # as in scripts/host.py
+_LOOK_SECONDS = 0.5
+
+
+class CallFailed(Exception):
+    """The script raised, ran out of time or died. The message is for the user."""
+
+
+class _TimedOut(CallFailed):
+    pass
+
+
+class Script:
+    def __init__(self, scorer: Scorer, options: Options, env: Env | None, listing: Listing) -> None:
+        if (
+            env is None
+            and scorer.model
+            and scorer.model.stored
+            and (made_in := scorer.model.stored[1].get("environment"))
+        ):
+            env = build(Env.from_json(made_in))  # a model is scored where it was trained
+        self._scorer, self._options, self._env, self._listing = scorer, options, env, listing
+        self.folder = Path(tempfile.mkdtemp(prefix="script-", dir=os.environ[family.FOLDER]))
+        self._tracking = Tracking(self.folder / "mlruns")
+        self._program: Program | None = None
+        self.counts_by_itself = scorer.script is None  # Tanada's own scripts raise for a file that they cannot score
+        self._tables = [bundles.readable(table) for table in listing.tables]
+        # Azure allows this long for init(), and nothing is known of shutdown().
+        self._patience = None if options.timeout is None else 3 * options.timeout + 30
+
+    def run(self, batch: Any) -> tuple[int, bytes]:
+        """How many rows `run()` gave, and their bytes."""
+        if self._program is None or self._program.process.poll() is not None:
+            self._start()
+        answer, content = self._call({"call": "run", "batch": batch}, self._options.timeout)
+        return answer["rows"], content
+
+    def close(self) -> None:
+        try:
+            if self._program:
+                self._call({"call": "shutdown"}, self._patience)
+                with contextlib.suppress(subprocess.TimeoutExpired):  # its exit flushes the files that it left open
+                    self._program.process.wait(self._patience or 30)
+        except CallFailed as failure:
+            raise JobFailed(f"shutdown() failed:\n{failure}") from None
+        finally:
+            self._end()
+        self._tracking.finish()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _start(self) -> None:
+        for attempt in range(1, INIT_ATTEMPTS + 1):
+            self._end()
+            request = self._launch()
+            try:
+                self._call(request, self._patience)
+                return
+            except CallFailed as failure:
+                self._end()
+                if isinstance(failure, _TimedOut):
+                    advice = "That is 3 × timeout + 30 s, so raise the timeout if it needs longer."
+                    raise JobFailed(f"{failure} {advice}") from None
+                if attempt == INIT_ATTEMPTS:
+                    raise JobFailed(f"The script could not start, in {attempt} attempts:\n{failure}") from None
+
+    def _launch(self) -> dict[str, Any]:
+        """Starts the process, and gives its first request."""
+        scorer, options, listing = self._scorer, self._options, self._listing
+        built = self._env.built if self._env else None
+        if built:
+            runtime.check_python(built, "Scoring", runtime.OLDEST_PYTHON if scorer.model else OLDEST_PYTHON)
+        work = Path(tempfile.mkdtemp(dir=self.folder))
+        read, path = [str(SCRIPTS), *self._tables, *([] if is_url(listing.root) else [listing.root])], []
+        variables = {**self._tracking.variables, "AZUREML_BI_OUTPUT_PATH": listing.work}
+        if scorer.files:
+            model = bundles.unpacked(scorer.files, f"azureml-models/{scorer.name}/{scorer.version or 1}")
+            variables["AZUREML_MODEL_DIR"] = str(model)
+            read.append(str(model.parent.parent))
+            with contextlib.suppress(OSError):  # where azureml-core's Model.get_model_path looks
+                (work / "azureml-models").symlink_to(model.parent.parent)
+        script = SCRIPTS / ("tanada_model.py" if scorer.model else "mlflow_model.py")
+        settings: dict[str, Any] = {"options": options._asdict(), "tables": self._tables}
+        settings["version"] = scorer.version and f"{scorer.name}:{scorer.version}"
+        if scorer.model:
+            settings["model"] = file = bundles.readable(scorer.model)
+            path = [str(runtime.runtime_folder(access.home()))] if built else list(sys.path)
+            read += [file, *path]
+        elif scorer.code and scorer.script:
+            unpack_folder(bundles.readable(scorer.code), code := work.with_name(f"{work.name}-code"))
+            script = code / scorer.script
+            path = [str(script.parent), str(code)]
+        if not built or not built.image:
+            locale = os.environ.get("LC_ALL") or os.environ.get("LC_CTYPE") or os.environ.get("LANG") or ""
+            variables |= {"LC_ALL": "C.UTF-8"} if locale in ("", "C", "POSIX") and sys.platform == "linux" else {}
+        else:
+            variables["LANG"] = "C.UTF-8"
+        flags = ["--logging_level", scorer.logging_level.upper(), "--output", listing.work]
+        command = [str(built.python) if built else sys.executable, str(SCRIPTS / "host.py"), *flags]
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(_LOOK_SECONDS)
+        with theirs:
+            reach = Access(tuple(filter(None, read)), (str(self.folder), listing.work))
+            own = variables | dict(scorer.variables)
+            self._program = Program(command, self._env, work, own, reach, stdin=theirs, stdout=theirs)
+        return {"call": "init", "script": str(script), "path": path, "settings": settings}
+
+    def _call(self, request: dict[str, Any], seconds: float | None) -> tuple[dict[str, Any], bytes]:
+        deadline = time.monotonic() + (seconds or math.inf)
+        try:
+            self._socket.settimeout(seconds)
+            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            self._socket.settimeout(min(_LOOK_SECONDS, seconds or 1))
+            sizes = _LENGTHS.unpack(self._receive(_LENGTHS.size, deadline))
+            received = self._receive(sum(sizes), deadline)
+        except TimeoutError:
+            self._end()
+            raise _TimedOut(f"{request['call']}() timed out after {seconds:g} s.") from None
+        except OSError:
+            assert self._program is not None
+            program = self._program
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                program.process.wait(5)
+            self._end()
+            raise CallFailed(f"The script's process {program.ending} in {request['call']}().") from None
+        answer = json.loads(received[: sizes[0]])
+        if "error" in answer:
+            raise CallFailed(answer["error"])
+        return answer, bytes(received[sizes[0] :])
+
+    def _receive(self, size: int, deadline: float) -> bytearray:
+        assert self._program is not None
+        received = bytearray()
+        while len(received) < size:
+            try:
+                received += (more := self._socket.recv(min(size - len(received), 1 << 20)))
+            except TimeoutError:
+                more = b"" if self._program.process.poll() is not None else b"?"  # its children may hold the socket
+                if more and time.monotonic() > deadline:
+                    raise
+            if not more:
+                raise ConnectionResetError
+        return received
+
+    def _end(self) -> None:
+        if self._program:
+            self._program.end()
+            self._socket.close()
+            self._program = None

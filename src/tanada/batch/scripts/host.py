@@ -1,0 +1,143 @@
+"""Hosts a scoring script as Azure ML does. It runs in the script's environment: Python 3.6, standard library only.
+
+Requests are JSON lines on standard input. An answer is two lengths, then JSON, then the bytes of the rows.
+"""
+
+import importlib.util
+import json
+import logging
+import math
+import os
+import struct
+import sys
+import traceback
+from typing import Any, Dict, List, Tuple
+
+import stand_ins
+
+HERE = sys.path.pop(0)
+
+
+def load(request: Dict[str, Any]) -> Any:
+    sys.path[:0] = request["path"]
+    sys.argv[0] = file = local_name(request["script"])
+    level = getattr(logging, sys.argv[2], logging.INFO)
+    logging.basicConfig(stream=sys.stdout, level=level, format="%(levelname)s %(name)s: %(message)s")
+    stand_ins.install()
+    name = os.path.splitext(os.path.basename(file))[0]
+    spec: Any = importlib.util.spec_from_file_location(name, file)
+    script: Any = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, script)
+    spec.loader.exec_module(script)
+    if os.path.dirname(file) == HERE:
+        script.SETTINGS.update(request["settings"])
+    if not callable(getattr(script, "run", None)):
+        raise AttributeError(f"{os.path.basename(file)} defines no run(mini_batch).")
+    getattr(script, "init", lambda: None)()
+    return script
+
+
+def local_name(name: str) -> str:
+    """Before Python 3.7, file names may be read as ASCII."""
+    return name if sys.getfilesystemencoding() != "ascii" else os.fsdecode(name.encode("utf-8", "surrogateescape"))
+
+
+def score(script: Any, batch: Dict[str, Any], format: str) -> Tuple[int, bytes]:
+    if hasattr(script, "SETTINGS") and hasattr(script, "run_encoded"):
+        return script.run_encoded(batch)  # type: ignore[no-any-return]
+    result = script.run([local_name(os.path.join(batch["root"], name)) for name in batch["names"]])
+    is_frame = any(kind.__name__ == "DataFrame" for kind in type(result).__mro__) and hasattr(result, "iloc")
+    if not (is_frame or isinstance(result, (list, tuple))):
+        advice = " Call its tolist()." * hasattr(result, "tolist")
+        raise TypeError(
+            f"run() must return a list, a tuple or a pandas DataFrame, not {type(result).__name__}.{advice}"
+        )
+    if format == "none":
+        text = ""
+    elif format != "azure":
+        source = {"source": batch["names"][0]} if batch["one_by_one"] else {}
+        text = "".join(as_json({**source, **row}) + "\n" for row in (rows_of if is_frame else named)(result))
+    elif is_frame:
+        text = result.to_csv(sep=" ", header=False, index=False)
+        text = text if os.linesep == "\n" else text.replace(os.linesep, "\n")
+    else:
+        text = "".join(str(item) + "\n" for item in result)
+    return len(result), text.encode("utf-8", "surrogateescape" if format == "azure" else "replace")
+
+
+def rows_of(frame: Any) -> List[Dict[str, Any]]:
+    names = [name if isinstance(name, str) else f"column_{name}" for name in frame.columns]
+    if len(set(names)) < len(names):
+        raise ValueError(f"run() gave a DataFrame with a column name twice: {names}.")
+    cells = frame.astype(object).where(frame.notnull(), None)
+    return [dict(zip(names, row)) for row in cells.values.tolist()]
+
+
+def named(items: Any) -> List[Dict[str, Any]]:
+    rows = []
+    for item in items:
+        if isinstance(item, (list, tuple)):
+            item = (
+                item._asdict() if hasattr(item, "_asdict") else {f"column_{at}": cell for at, cell in enumerate(item)}
+            )
+        rows.append(item if isinstance(item, dict) else {"prediction": item})
+    return rows
+
+
+def as_json(row: Dict[str, Any]) -> str:
+    return json.dumps(plain(row), ensure_ascii=False)
+
+
+def plain(value: Any) -> Any:
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else json.dumps(value)
+    return value if value is None or isinstance(value, (str, int, float)) else str(value)
+
+
+def describe(error: BaseException, code: List[str]) -> str:
+    """The user's traceback, with the names of their own files."""
+    if type(error).__module__.startswith("tanada.") or type(error).__name__ == "Unscorable":
+        return str(error)
+    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    text = "".join(line for line in lines if not line.startswith((f'  File "{HERE}', '  File "<frozen importlib')))
+    return text.replace(f'File "{code[-1]}{os.sep}', 'File "').rstrip() if code else text.rstrip()
+
+
+def main() -> None:
+    requests, answers, pid = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), os.getpid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    script, first = None, {}
+    for line in requests:
+        request, content = json.loads(line.decode()), b""
+        answer: Dict[str, Any] = {}
+        try:
+            if request["call"] == "init":
+                first = request
+                script = load(request)
+            elif request["call"] == "run":
+                options = first["settings"]["options"]
+                batch = {**request["batch"], "one_by_one": options["mini_batch_size"] == 1}
+                answer["rows"], content = score(script, batch, options["format"] if options["file_name"] else "none")
+            else:
+                getattr(script, "shutdown", lambda: None)()
+        except BaseException as error:
+            answer = {"error": describe(error, first["path"])}
+        if os.getpid() != pid:  # a child that the script forked has returned here
+            os._exit(0)
+        facts = json.dumps(answer).encode()
+        answers.write(struct.pack("<IQ", len(facts), len(content)) + facts + content)
+        answers.flush()
+        if request["call"] == "shutdown":
+            return
+
+
+if __name__ == "__main__":
+    main()

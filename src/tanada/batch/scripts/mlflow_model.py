@@ -1,0 +1,91 @@
+"""The scoring script of an MLflow model that has none. It runs in the model's environment, on Python 3.6 or newer."""
+
+import csv
+import io
+import os
+from typing import Any, Dict, List
+
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+
+SETTINGS: Dict[str, Any] = {}  # filled by the host
+PICTURES = (".png", ".jpg", ".jpeg", ".tiff", ".bmp", ".gif")
+model: Any = None
+
+
+class Unscorable(Exception):
+    """Shown without a traceback."""
+
+
+def init() -> None:
+    global model
+    folder = os.environ["AZUREML_MODEL_DIR"]
+    model = mlflow.pyfunc.load_model(os.path.join(folder, os.listdir(folder)[0]))
+
+
+def run(mini_batch: List[str]) -> List[Any]:
+    rows: List[Any] = []
+    for path in mini_batch:
+        name, suffix = os.path.basename(path), os.path.splitext(path)[1].lower()
+        is_picture = suffix in PICTURES
+        if not (is_picture or suffix in (".csv", ".parquet", ".pqt")):
+            raise Unscorable(f"An MLflow model without a script takes CSV, Parquet and pictures, not {name}.")
+        given = _picture(path) if is_picture else _table(path, suffix)
+        predictions = _as_frame(model.predict(given)) if len(given) else pd.DataFrame()
+        for row, values in enumerate(predictions.astype(object).where(predictions.notnull(), None).values.tolist()):
+            if SETTINGS["options"]["format"] == "azure":
+                rows.append(_line([row] * (not is_picture) + values + [name]))
+            else:
+                place = {"source": name} if is_picture else {"source": name, "row": row}
+                rows.append({**place, **dict(zip(predictions.columns, values)), "model_version": SETTINGS["version"]})
+    return rows
+
+
+def _line(cells: List[Any]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(cells)
+    return text.getvalue()[:-1]
+
+
+def _table(path: str, suffix: str) -> Any:
+    schema = model.metadata.get_input_schema()
+    columns = [] if schema is None or schema.is_tensor_spec() else schema.inputs
+    types = {column.name: column.type for column in columns if column.name and hasattr(column.type, "to_pandas")}
+    texts = {name: str for name, kind in types.items() if kind.name == "string"}  # or 007 would become 7
+    frame = pd.read_csv(path, dtype=texts) if suffix == ".csv" else pd.read_parquet(path)
+    for name, kind in types.items():
+        if name in frame and name not in texts:
+            frame[name] = _cast(frame[name], kind)
+    return frame
+
+
+def _cast(values: Any, kind: Any) -> Any:
+    if kind.name == "datetime":
+        return pd.to_datetime(values)
+    cast = values.astype(kind.to_pandas())
+    if kind.name in ("integer", "long", "boolean") and not (cast == values).all():
+        raise Unscorable(f'The model needs {kind.name} in column "{values.name}", which holds other values.')
+    return cast
+
+
+def _picture(path: str) -> Any:
+    from PIL import Image
+
+    with Image.open(path) as picture:
+        pixels = np.asarray(picture)
+    schema = model.metadata.get_input_schema()
+    if schema is None or not schema.is_tensor_spec():
+        return pixels.astype("uint8")[None]
+    return pixels.astype(schema.inputs[0].type).reshape(schema.inputs[0].shape)
+
+
+def _as_frame(predictions: Any) -> Any:
+    if isinstance(predictions, pd.DataFrame):
+        return predictions.rename(columns=str)
+    if isinstance(predictions, dict):
+        return pd.DataFrame({str(name): np.asarray(values).tolist() for name, values in predictions.items()})
+    values = np.asarray(predictions)
+    values = values.reshape(len(values), -1)
+    names = ["prediction"] if values.shape[1] == 1 else [f"prediction_{at}" for at in range(values.shape[1])]
+    return pd.DataFrame(values, columns=names)

@@ -1,0 +1,169 @@
+"""Commands that run unchanged programs and scoring jobs."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tanada.cli.output import prints_record
+from tanada.cli.running import describes_run, given_options, report
+from tanada.errors import InvalidInput
+
+_SOURCES = (".py", ".sh", ".r", ".jl", ".ipynb")
+_MOST_SIBLINGS = 200
+
+
+def _needs(command: Any) -> Any:
+    options = [
+        click.option("--env", metavar="FILE", help="A conda.yml, a requirements file or a Dockerfile."),
+        click.option("--image", help="A container image."),
+        click.option(
+            "--cpu", type=click.FloatRange(0.01), help="CPUs, and threads of numerical libraries, per process: 1."
+        ),
+        click.option("--memory", metavar="SIZE", help="Memory per process, such as 4GB."),
+        click.option("--secret", "secrets", metavar="NAME", multiple=True, help="Pass a secret. Repeatable."),
+        click.option("--detach", is_flag=True, help="Return at once, and let the run go on."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _environment(file: str | None, image: str | None) -> Any:
+    if not (file or image):
+        return None
+    from tanada.environments.env import Env, checked_image
+
+    recipe = (Env.from_file(file) if file else Env()).recipe
+    if image and recipe.dockerfile:
+        raise InvalidInput("Give a Dockerfile or --image, not both.")
+    return Env.of(recipe._replace(image=image and checked_image(image)))
+
+
+@click.command(name="exec", context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, required=True, metavar="-- PROGRAM [ARGUMENT]...")
+@click.option("--keep", metavar="FOLDER", help="The folder that it writes, if not $TANADA_OUTPUT or ./outputs.")
+@click.option("--timeout", type=click.FloatRange(0.001), metavar="SECONDS")
+@click.option("--retries", type=click.IntRange(0))
+@_needs
+@describes_run
+@prints_record
+def exec(words: tuple[str, ...], detach: bool, output: str, query: str | None, **options: Any) -> None:
+    """Run any program as a queued, recorded run.
+
+    Its output folder is kept, and what it logs for TensorBoard or MLflow becomes the run's metrics.
+
+    tanada exec --env conda.yml --cpu 4 -- python train.py --epochs 3
+    """
+    from tanada.programs.command import program
+
+    described = given_options({name: options.pop(name) for name in ("name", "tags", "notes")})
+    inputs = {"env": _environment(options.pop("env"), options.pop("image")), "output": options.pop("keep"), **options}
+    inputs = {name: value for name, value in inputs.items() if value}
+    scripts = [
+        Path(word) for word in words if word.lower().endswith(_SOURCES) and len(word) < 255 and Path(word).is_file()
+    ]
+    beside = [sorted(script.parent.glob("*.py"))[:_MOST_SIBLINGS] for script in scripts]
+    include = [str(path) for paths in (scripts, *beside) for path in paths]
+    workflow = program.options(
+        **{"name": scripts[0].name if scripts else Path(words[0]).name, **described}, include=include
+    )
+    report(lambda: (workflow.submit if detach else workflow.run)(list(words), **inputs), output, query)
+
+
+@click.command()
+@click.argument("scorer", metavar="DEPLOYMENT.yml|MODEL")
+@click.option("--input", "source", required=True, metavar="PATH", help="A folder of files, or a table.")
+@click.option("--output", "target", required=True, metavar="DIR", help="The folder for the predictions.")
+@click.option("--format", type=click.Choice(["csv", "jsonl", "parquet", "azure"]), help="csv; azure for a deployment.")
+@click.option("--workers", type=click.IntRange(1), help="One per CPU, or as the deployment says.")
+@click.option("--glob", metavar="PATTERN", help="Only these files, such as '*.png' or '2027/**'.")
+@click.option("--only-new", is_flag=True, help="Only files that no earlier job scored. Their rows are appended.")
+@click.option("--overwrite", is_flag=True, help="Replace an existing output.")
+@click.option("--keep", metavar="COLUMN,...", help="Copy these columns of a table into the output.")
+@click.option("--encoding", help="Of tables that are not UTF-8, such as cp932.")
+@click.option("--error-threshold", type=click.IntRange(-1), metavar="N", help="Failures to allow; -1 for any number.")
+@click.option("--mini-batch-size", type=click.IntRange(1), metavar="N", help="Files, or rows, per call.")
+@click.option("--max-retries", type=click.IntRange(0), metavar="N", help="Per mini-batch.")
+@click.option("--timeout", type=click.FloatRange(0.001), metavar="SECONDS", help="Per mini-batch.")
+@_needs
+@describes_run
+@click.option(
+    "-o", "output", type=click.Choice(["table", "json", "yaml", "tsv"]), default="table", help="How to print the run."
+)
+@click.option("--query", metavar="JMESPATH", help="Pick from the run, such as result.failed")
+def batch(scorer: str, source: str, target: str, detach: bool, output: str, query: str | None, **options: Any) -> None:
+    """Score files or tables once, with Azure ML's deployment file or a model.
+
+    MODEL is a registered name such as churn@production, or a model's file.
+
+    tanada batch churn@production --input customers.csv --output scores --keep id
+    """
+    from tanada.batch import history
+    from tanada.batch.start import start
+    from tanada.cli.output import valid_query
+    from tanada.tables.locations import absolute
+    from tanada.tables.options import Options as Reading
+
+    valid_query(query)
+    source, target, notes = absolute(source), absolute(target).rstrip("/") or "/", list[str]()
+    described = given_options({name: options.pop(name) for name in ("name", "tags", "notes")})
+    env, only_new = _environment(options.pop("env"), options.pop("image")), options.pop("only_new")
+    options["keep"] = [name.strip() for name in options["keep"].split(",")] if options["keep"] else None
+    options["reading"] = list(Reading(encoding=options.pop("encoding")).given().items())
+    workers = options.pop("workers")
+    chosen = {name: value for name, value in options.items() if value or type(value) is int}
+    job, series = _job(scorer, env, workers, chosen, notes, [source, target])
+    series = history.series_of(series, source)
+    job = job._replace(options=job.options._replace(series=series if only_new else None))
+    print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
+    described = {
+        "name": Path(scorer).name,
+        **described,
+        "tags": {**described.get("tags", {}), history.TAG: series},
+        "notes": "\n".join([*filter(None, [described.get("notes")]), *notes]),
+    }
+    report(lambda: start(job, source, target, wait=not detach, **described), output, query, _summary)
+
+
+def _job(
+    scorer: str, env: Any, workers: int | None, chosen: dict[str, Any], notes: list[str], without: list[str]
+) -> Any:
+    """The job, and what names its scorer from one night to the next."""
+    from tanada.batch.start import job_for
+
+    if not scorer.lower().endswith((".yml", ".yaml")):
+        from tanada.models.model import Model
+        from tanada.models.registry import load_model
+
+        is_file = Path(scorer).is_file() or "/" in scorer
+        job = job_for(Model(scorer) if is_file else load_model(scorer), notes, env, workers, **chosen)
+        return job, str(Path(scorer).absolute()) if is_file else job.scorer.name
+    from tanada.azureml.deployments import one_shot
+
+    job = one_shot(scorer, notes, without, workers, **chosen)
+    if not job.scorer.model and (unused := {"keep", "reading"} & set(chosen)):
+        raise InvalidInput(
+            f"--{min(unused).replace('reading', 'encoding')} is for a model. A script reads its own files."
+        )
+    return job._replace(env=env or job.env), str(Path(scorer).absolute())
+
+
+def _summary(run: dict[str, Any]) -> str:
+    result = run["result"]
+    if result is None:
+        return f"Run {run['id']} has started. Follow it with: tanada runs logs --follow {run['id']}"
+    where = f"{result['rows']:,} rows went to {result['output']}" if result["written"] else "Nothing was written"
+    lines = [f"Scored {result['scored']:,}, and {result['failed']:,} failed. {where}."]
+    if result["failures"]:
+        from tanada.batch.output import described, read_failures
+        from tanada.flow.experiments import get_run
+
+        lines += [
+            described(list(read_failures(get_run(run["id"]).result.failures))),
+            f"All failures: {result['failures']['path']}",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Isolated environments: what they hold, building them, and starting programs in them."""

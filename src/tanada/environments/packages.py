@@ -1,0 +1,80 @@
+"""Installs a recipe's packages into a folder: conda's by rattler, pip's by uv."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tanada.environments import conda
+from tanada.environments.env import Built
+from tanada.environments.recipe import Recipe
+from tanada.environments.tools import run_tool
+
+_WINDOWS = sys.platform == "win32"
+_FROM_PIP = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
+_ABOUT = "import json, sys, sysconfig; print(json.dumps([sys.version.split()[0], sysconfig.get_path('purelib')]))"
+# Packages' own tests are about half of their code, and are never imported.
+_COMPILE = (
+    "import compileall, re, sys; "
+    r"compileall.compile_dir(sys.argv[1], maxlevels=30, rx=re.compile(r'site-packages.*[/\\]tests[/\\]'), quiet=2, "
+    "workers=int(sys.argv[2]))"
+)
+
+
+def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path) -> Built:
+    from uv import find_uv_bin
+
+    prefix, pinned, versions = folder / "env", pinned or {}, {}
+    # The builder books one CPU, but most of its work is over quickly and is best done on all of them.
+    inherited = {name: value for name, value in os.environ.items() if not re.match("PYTHON(PATH|HOME)|RAYON_", name)}
+    inherited = {ours: inherited[theirs] for theirs, ours in _FROM_PIP.items() if theirs in inherited} | inherited
+    options = {"cwd": folder, "env": inherited | {"NO_COLOR": "1"}}
+    uv = find_uv_bin()
+    if recipe.conda:
+        request = json.dumps([str(prefix), recipe.channels, pinned.get("conda") or recipe.conda])
+        run_tool("install the conda packages", [sys.executable, "-P", conda.__file__, request], cwd=folder)
+        versions["conda"] = sorted("=".join(path.stem.rsplit("-", 2)) for path in prefix.glob("conda-meta/*.json"))
+    else:
+        run_tool("make a virtual environment", [uv, "venv", "-q", "--python", sys.executable, prefix], **options)
+    python = prefix / ("bin/python" if not _WINDOWS else "python.exe" if recipe.conda else "Scripts/python.exe")
+    variables = _activation(prefix, is_conda=bool(recipe.conda)) | dict(map(tuple, recipe.variables))  # type: ignore[arg-type]
+    if not python.exists():
+        return Built(None, None, str(prefix), variables, None, versions)
+    version, site = json.loads(subprocess.check_output([python, "-I", "-c", _ABOUT]))
+    if recipe.pip:
+        (folder / "requirements.txt").write_text("\n".join(recipe.pip), encoding="utf-8")
+        (folder / "pins.txt").write_text("\n".join([*recipe.constraints, *pinned.get("pip", ())]), encoding="utf-8")
+        files = ["-r", "requirements.txt", *["-c", "pins.txt"] * bool(recipe.constraints or pinned.get("pip"))]
+        command = [uv, "pip", "install", "--python", python, "--index-strategy", "unsafe-first-match", *files]
+        run_tool("install the pip packages", command, **options)
+        versions["pip"] = _installed_by_uv(Path(site))
+    print("Compiling bytecode")
+    run_tool("compile bytecode", [python, "-I", "-c", _COMPILE, site, os.cpu_count() or 1], **options)
+    return Built(str(python), version, str(prefix), variables, None, versions)
+
+
+def _installed_by_uv(site: Path) -> list[str]:
+    found = [path.parent for path in site.glob("*.dist-info/INSTALLER") if path.read_text().strip() == "uv"]
+    return sorted("==".join(path.stem.lower().rsplit("-", 1)).replace("_", "-") for path in found)
+
+
+def _activation(prefix: Path, *, is_conda: bool) -> dict[str, str]:
+    """The variables that activating it sets. PATH holds only what goes before the inherited one."""
+    folders = ["", "Library/bin", "Scripts"] if _WINDOWS else ["bin"]
+    variables = {
+        "PATH": os.pathsep.join(str(prefix / name) for name in folders),
+        "CONDA_PREFIX" if is_conda else "VIRTUAL_ENV": str(prefix),
+    }
+    scripts = [] if _WINDOWS else sorted(prefix.glob("etc/conda/activate.d/*.sh"))
+    if scripts:
+        before = {**variables, "PATH": f"{variables['PATH']}:{os.defpath}"}
+        command = ["bash", "-c", 'for script; do . "$script" >&2; done; env -0', "bash", *map(str, scripts)]
+        report = os.fsdecode(subprocess.run(command, env=before, stdout=subprocess.PIPE).stdout)
+        after = dict(entry.split("=", 1) for entry in report.split("\0") if "=" in entry)
+        variables |= {name: value for name, value in after.items() if name not in ("PWD", "OLDPWD", "SHLVL", "_")}
+        variables["PATH"] = variables["PATH"].replace(f":{os.defpath}", "")
+    return variables

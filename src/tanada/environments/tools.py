@@ -1,0 +1,27 @@
+"""Runs the programs that build environments."""
+
+from __future__ import annotations
+
+import subprocess
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from tanada.errors import TanadaError
+
+
+class BuildFailed(TanadaError):
+    """An environment could not be built. The message ends with what the installer said."""
+
+
+def run_tool(doing: str, command: Sequence[Any], **options: Any) -> None:
+    """Shows its progress, and keeps the end of it for the error."""
+    last: deque[str] = deque(maxlen=30)
+    streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(list(map(str, command)), encoding="utf-8", errors="replace", **streams, **options) as process:
+        for line in process.stdout or ():
+            last.append(line)
+            if not line.startswith((" + ", " - ", " Downloaded")):  # the versions are recorded anyway
+                print(line, end="")
+    if process.returncode:
+        raise BuildFailed(f"Could not {doing}:\n{''.join(last).rstrip()}")

@@ -1,0 +1,1 @@
+"""Runs unchanged programs as steps, and picks up what they track."""

@@ -1,0 +1,78 @@
+"""Starts a program from a step, in an environment, so that it can be ended with all that it started."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tanada.engine import family, machine
+from tanada.environments.build import build
+from tanada.environments.env import Env
+from tanada.environments.launch import Access, launch
+from tanada.errors import InvalidInput
+
+_numbers = itertools.count()
+
+
+class Program:
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: Env | None,
+        folder: Path,
+        variables: Mapping[str, str],
+        access: Access,
+        **streams: Any,
+    ) -> None:
+        built = build(env).built if env else None
+        self._marker = f"{os.environ.get(family.MARKER) or f'{os.getpid()}-'}p{next(_numbers)}."
+        passed = {name: os.environ[name] for name in os.environ.get(machine.PASSED, "").split() if name in os.environ}
+        own = {**passed, **(built.variables if built else {}), **variables, family.MARKER: self._marker}
+        if "PATH" not in variables:
+            own.pop("PATH", None)
+        limited = access._replace(memory=int(os.environ.get(machine.MEMORY_LIMIT, 0)))
+        self._launch = launch(built, command, str(folder), os.environ if built else _with_our_python(), own, limited)
+        notes = os.environ.get(family.FOLDER)
+        self._note = self._launch.leave_note(notes, self._marker) if notes else None
+        try:
+            self.process = subprocess.Popen(self._launch.command, env=self._launch.variables, cwd=folder, **streams)
+        except OSError as error:
+            where = " Is it in the environment?" if env else ""
+            raise InvalidInput(f"Cannot start {command[0]} in {folder}: {error.strerror}.{where}") from None
+
+    def end(self, *, with_descendants: bool = True) -> None:
+        if self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
+            self._launch.end()
+        if self._note:
+            self._note.unlink(missing_ok=True)
+        if with_descendants:
+            family.kill_marked(self._marker)
+
+    def owns(self, marker: str) -> bool:
+        return marker.startswith(self._marker)
+
+    @property
+    def ending(self) -> str:
+        """Such as "exited with status 3"."""
+        import signal
+
+        status = self.process.returncode
+        if status >= 0:
+            return f"exited with status {status}"
+        name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+        return f"was killed by {name}{', perhaps for lack of memory' * (name == 'SIGKILL')}"
+
+
+def _with_our_python() -> dict[str, str]:
+    """`python` means the caller's active environment or, without one, the one that Tanada is in."""
+    variables = dict(os.environ)
+    if not variables.get("VIRTUAL_ENV") and variables.get("CONDA_DEFAULT_ENV", "base") == "base":
+        variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables.get('PATH', os.defpath)}"
+    return variables

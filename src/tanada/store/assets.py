@@ -1,0 +1,65 @@
+"""Named things that outlive runs, such as endpoints and deployments. The layers above say what each kind holds."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, select
+
+from tanada.errors import InvalidInput
+from tanada.store.artifacts import Artifacts
+from tanada.store.database import Database, storable
+from tanada.store.schema import asset_blobs, assets
+from tanada.store.sqlite import insert_rows
+from tanada.store.uses import blob_keys, require_blobs
+from tanada.values.encoded import Encoded, dumps, loads
+
+UNVERSIONED = ""
+
+
+class Asset(NamedTuple):
+    name: str
+    version: str
+    created: float
+    content: Encoded
+
+
+class Assets:
+    def __init__(self, database: Database, artifacts: Artifacts) -> None:
+        self._database, self._artifacts = database, artifacts
+
+    def put(self, kind: str, name: str, content: Encoded, version: str | None = UNVERSIONED) -> Asset:
+        """Replaces one without versions. A version is immutable, and None takes the next whole number."""
+        keys = blob_keys(content)
+        self._artifacts.sync(keys)
+        with self._database.write() as connection:
+            require_blobs(self._artifacts, keys)
+            taken = list(connection.scalars(select(assets.c.version).filter_by(kind=kind, name=name)))
+            if version is None:
+                version = str(1 + max((int(each) for each in taken if each.isdecimal()), default=0))
+            elif version == UNVERSIONED:
+                _delete(connection, kind, name, version)
+            elif version in taken:
+                raise InvalidInput(f'The {kind} "{name}" has a version {version} already. Give a new one, or none.')
+            asset = Asset(name, version, time.time(), content)
+            insert_rows(connection, assets, [(kind, name, version, asset.created, dumps(content))])
+            insert_rows(connection, asset_blobs, [(key, kind, name, version) for key in keys])
+        return asset
+
+    def find(self, kind: str, name: str | None = None, prefix: str = "") -> list[Asset]:
+        """Oldest first."""
+        query = select(*assets.c[Asset._fields]).filter_by(kind=kind).order_by(assets.c.created)
+        query = query.where(assets.c.name.startswith(prefix, autoescape=True)) if prefix else query
+        with self._database.read() as connection:
+            rows: Any = connection.execute(query if name is None else query.where(assets.c.name == storable(name)))
+            return [Asset(name, version, created, loads(content)) for name, version, created, content in rows]
+
+    def delete(self, kind: str, name: str, version: str = UNVERSIONED) -> None:
+        with self._database.write() as connection:
+            _delete(connection, kind, name, version)
+
+
+def _delete(connection: Connection, kind: str, name: str, version: str) -> None:
+    for table in (assets, asset_blobs):
+        connection.execute(table.delete().filter_by(kind=kind, name=name, version=version))
