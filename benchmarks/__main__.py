@@ -7,7 +7,18 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Failed
 
-CASES = ("fan_out", "chain", "one_step", "big_table", "metrics", "search")
+CASES = (
+    "fan_out",
+    "chain",
+    "one_step",
+    "big_table",
+    "metrics",
+    "search",
+    "small_files",
+    "scaling",
+    "many_files",
+    "environment",
+)
 
 
 def main() -> int:

@@ -7,19 +7,16 @@ Not timed: imports, starting workers, one warm-up of the smaller size, reading t
 Memory is the sum of the peak resident sizes of the caller and its workers, so shared pages count in each.
 """
 
-import shutil
 import socket
-import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import PYTHON, Bench, Failed, Figures, Row, call, expect, memory, timed, versus
+from benchmarks.harness import PYTHON, Bench, Figures, Row, call, expect, loopback_only, memory, timed, versus
 
 STEPS = 10_000
 TIMES_MORE = 10
 STYLES = ("map", "loop")
-LOOPBACK_UP = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 
 def tanada(style: str, steps: int, warm_up: int) -> Figures:
@@ -72,15 +69,6 @@ def ray_core(steps: int) -> Figures:
         ray.shutdown()
     expect("result", result, list(range(steps)))
     return {"seconds": seconds}
-
-
-def loopback_only() -> tuple[str, ...]:
-    """A command prefix. Ray opens ports and may probe for clouds, so it gets a network of its own."""
-    for flags in ("-n", "-rn") if shutil.which("unshare") else ():
-        prefix = ("unshare", flags, *LOOPBACK_UP)
-        if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
-            return prefix
-    raise Failed("Ray is run only in a network namespace with nothing but loopback, which needs `unshare` and `ip`.")
 
 
 def measure(bench: Bench) -> Iterator[Row]:

@@ -24,14 +24,17 @@ PINS = {
     "ray": ["ray==2.61.0"],
     "trackio": ["trackio==0.47.1"],
 }
+LOOPBACK_UP = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 PYTHON = (sys.executable,)
 TANADA = str(Path(sysconfig.get_path("scripts"), "tanada"))
 
 # Children inherit nothing else: no real store, no credentials, no PYTHONDONTWRITEBYTECODE.
-INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "TMPDIR")
+INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "TMPDIR", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "PIP_CERT")
 SETTINGS = {
     "USER": "benchmark",
     "DO_NOT_TRACK": "true",
+    "DAFT_ANALYTICS_ENABLED": "0",
+    "SCARF_NO_ANALYTICS": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -120,6 +123,15 @@ def call(python: Sequence[str], function: Callable[..., T], *arguments: Any, fol
     with contextlib.nullcontext(folder) if folder else scratch() as place:
         execute([*python, "-c", program], place, PYTHONPATH=str(Path(__file__).resolve().parents[1]))
         return json.loads((place / "answer.json").read_text())
+
+
+def loopback_only() -> tuple[str, ...]:
+    """A command prefix. Ray opens ports and may probe for clouds, so it gets a network of its own."""
+    for flags in ("-n", "-rn") if shutil.which("unshare") else ():
+        prefix = ("unshare", flags, *LOOPBACK_UP)
+        if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+            return prefix
+    raise Failed("Ray is run only in a network namespace with nothing but loopback, which needs `unshare` and `ip`.")
 
 
 def timed(action: Callable[..., T], *arguments: Any, **named: Any) -> tuple[float, T]:

@@ -146,7 +146,11 @@ def test_a_job_goes_on_alone_and_can_be_canceled_or_fail(project, az, scores, de
     assert az(f"job show -n {name} --query status -o tsv") == td.get_run(name).status == "Canceled"
 
 
-GOOD = "name: main\nendpoint_name: scores\nmodel: {path: model}\ncode_configuration: {code: code, scoring_script: score.py}\n"
+GOOD = """name: main
+endpoint_name: scores
+model: {path: model}
+code_configuration: {code: code, scoring_script: score.py}
+"""
 
 
 @pytest.mark.parametrize(
@@ -185,7 +189,8 @@ def test_bad_yaml_names_the_file_the_line_and_the_key(project, deployment, text,
 
 SAVE = """
 import mlflow.pyfunc, numpy as np, pandas as pd
-from mlflow.models import infer_signature
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema, TensorSpec
 from PIL import Image
 
 class Over(mlflow.pyfunc.PythonModel):
@@ -196,8 +201,9 @@ class Sum(mlflow.pyfunc.PythonModel):
     def predict(self, context, model_input):
         return model_input.sum(axis=1)
 
-for name, model, sample in (("over", Over(), pd.DataFrame({"x": [0.5], "code": "a"})), ("sum", Sum(), np.ones((1, 4), "f4"))):
-    mlflow.pyfunc.save_model(name, python_model=model, signature=infer_signature(sample), pip_requirements=[])
+columns, tensor = [ColSpec("double", "x"), ColSpec("string", "code")], [TensorSpec(np.dtype("f4"), (-1, 4))]
+for name, model, inputs in (("over", Over(), columns), ("sum", Sum(), tensor)):
+    mlflow.pyfunc.save_model(name, python_model=model, signature=ModelSignature(Schema(inputs)), pip_requirements=[])
     open(name + "/conda.yaml", "w").write(open("conda.yaml").read())
 Image.fromarray(np.full((2, 2), 2, "uint8")).save("a b.png")
 """

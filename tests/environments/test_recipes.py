@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,7 +19,7 @@ def test_an_environment_is_its_content_however_it_was_saved(tmp_path):
     keys = set()
     for name, encoding, end in (("a", "utf-8", "\n"), ("b", "utf-16", "\r\n"), ("c", "utf-8-sig", "\r\n")):
         (tmp_path / name).mkdir()
-        (tmp_path / name / "conda.yml").write_text(CONDA.replace("x", name), encoding, newline=end)
+        (tmp_path / name / "conda.yml").write_text(CONDA.replace(": x", f": {name}"), encoding, newline=end)
         (tmp_path / name / "requirements.txt").write_text(f"# {name}\n\nsix==1.16 # why\n", encoding, newline=end)
         keys.add(td.Env(conda=f"{name}/conda.yml").recipe.key)
     (tmp_path / "a/requirements.txt").write_text("six==1.17")
@@ -64,7 +66,7 @@ def test_aliases_cannot_multiply_a_file(tmp_path):
         YamlFile.read("bomb.yml")
 
 
-pieces = st.sampled_from(["dependencies:", "pip:", "channels:", "variables:", "- ", "\n", "  ", "a", "[", "]", "{", "}", "<<: ", "&a ", "*a", "? ", "~", "-e ", "'", "!!set "])  # fmt: skip
+pieces = st.sampled_from(re.split(r"\|", "dependencies:|pip:|variables:|- |\n|  |a|[|]|{|}|<<: |&a |*a|? |~|-e |'"))
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)

@@ -52,7 +52,7 @@ def test_a_misspelt_placeholder_is_caught_by_the_check():
     def flow() -> None:
         ops.command("cat ${{inputs.dta}}", {"data": 1})
 
-    with pytest.raises(td.CheckFailed, match='Did you mean "inputs.data"'):
+    with pytest.raises(td.CheckFailed, match=r'Did you mean "inputs\.data"'):
         flow.check()
 
 
@@ -102,7 +102,7 @@ def test_what_real_tensorboard_and_mlflow_write_is_picked_up(project, shared_env
         "requirements.txt", "mlflow-skinny\nsqlalchemy\nalembic\npandas\ntensorboard\ntensorboardX\nsetuptools<80"
     )
     project.write("train.py", TRACKED)
-    for store in ([], ["sqlite:///mlflow.db"], ["file:./mlruns"]):
+    for store in ([], ["file:./mlruns"], ["sqlite:///mlflow.db"]):
         run = td.get_run(project.json("exec", "--env", "requirements.txt", "--", "python", "train.py", *store)["id"])
         assert run.metrics == {"auc/test": 0.5, "rate": 2, "train.loss": 3, "validation.loss": 4}
         assert (run.curve("train.loss"), run.curve("auc/test").steps) == (([0, 10, 20], [1, 2, 3]), [0, 1, 2])

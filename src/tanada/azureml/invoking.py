@@ -87,9 +87,8 @@ def _as_changes(request: Request, deployment: Asset) -> list[str]:
             *[f"inputs.{name}.type={request.input_type}"] * bool(request.input_type),
         ]
     if request.output_path:
-        changes.append(
-            f"outputs.{next(iter(ports['outputs'])) if len(ports['outputs']) == 1 else 'score'}.path={request.output_path}"
-        )
+        name = next(iter(ports["outputs"])) if len(ports["outputs"]) == 1 else jobs.SCORE
+        changes.append(f"outputs.{name}.path={request.output_path}")
     for side, pairs in (("inputs", request.inputs), ("outputs", request.outputs)):
         for pair in pairs:
             name, _, value = pair.partition("=")

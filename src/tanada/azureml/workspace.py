@@ -15,7 +15,7 @@ from tanada.values.resolve import ANY
 
 BUILT_IN_DATASTORES = ("workspaceblobstore", "workspaceartifactstore", "workspacefilestore")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,254}")
-_SHORT = re.compile(r"(?:azureml:)?([^:@/]+)(?::([^:@/]+)|@(latest))")
+_SHORT = re.compile(r"([^:@/]+)(?::([^:@/]+)|@(latest))")
 _LONG = re.compile(
     r"(?:azureml:/?)?/.*/(?:models|environments|components|data)/([^/]+)/(?:versions/([^/]+)|labels/(latest))"
 )
@@ -69,7 +69,7 @@ def shown(asset: dict[str, Any]) -> dict[str, Any]:
 
 def parse_reference(reference: str) -> tuple[str, str | None]:
     """The name, and the version or None for the latest. A shared registry's assets are looked for here by name."""
-    found = _LONG.fullmatch(reference) or _SHORT.fullmatch(reference)
+    found = _LONG.fullmatch(reference) or _SHORT.fullmatch(reference.removeprefix("azureml:"))
     if not found:
         name = reference.removeprefix("azureml:")
         raise InvalidInput(f'"{reference}" names no version. Write azureml:{name}:1 or azureml:{name}@latest.')

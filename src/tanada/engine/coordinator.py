@@ -224,7 +224,8 @@ class Coordinator:
             return
         self._recorder.add(self._record(task, Status.Failed, time.time(), error=error))
         attempts = f" after {task.failures} attempts" if task.failures > 1 else ""
-        self._fail(f"Step {task.name} ({self._job.plan.nodes[task.node].site}) failed{attempts}:\n{error}")
+        site = f" ({self._job.plan.nodes[task.node].site})" * (self._job.run.kind == "workflow")
+        self._fail(f"Step {task.name}{site} failed{attempts}:\n{error}")
 
     def _fail(self, error: str) -> None:
         """Steps that are running may finish, so that a resume has their results."""

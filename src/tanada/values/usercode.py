@@ -27,7 +27,7 @@ _by_value = threading.RLock()  # cloudpickle's list of by-value modules is globa
 @functools.cache
 def _installed_folders() -> tuple[str, ...]:
     folders = [Path(os.__file__).parent, Path(__file__).parent.parent, *map(Path, site.getsitepackages())]
-    folders.append(Path(sys.base_prefix, "DLLs"))
+    folders += [Path(sys.base_prefix, "DLLs"), Path(cloudpickle.__file__).parent]
     return tuple({f"{form}{os.sep}" for folder in folders for form in (folder, folder.resolve())})
 
 
