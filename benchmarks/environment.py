@@ -1,7 +1,8 @@
 """A conda.yml with Python and a pip list of the usual libraries, against micromamba, which calls pip.
 
 Timed: from asking to a ready environment with its bytecode, first with empty download caches and then with full ones.
-Tanada does not compile the packages' own tests. Reuse is a whole warm run whose step is in the built environment.
+Tanada does not compile pip and the packages' tests, and caches bytecode.
+Reuse is a whole warm run whose step is in the built environment.
 Not timed: importing the libraries in the environment afterwards.
 """
 

@@ -18,6 +18,7 @@ T = TypeVar("T")
 Figures = dict[str, float]
 
 PINS = {
+    "frameworks": ["daft==0.7.26", "dask==2026.11.0", "ray[data]==2.61.0", "numpy==2.4.6", "pandas==3.1.2", "pillow"],
     "hamilton": ["apache-hamilton==1.90.0", "numpy==2.4.6", "pandas==3.1.2"],
     "metaflow": ["metaflow==2.19.41"],
     "mlflow": ["mlflow==3.19.0"],

@@ -1,4 +1,4 @@
-"""An unchanged script that classifies 20,000 small PNGs and returns DataFrames, against a bare pool and three frameworks.
+"""An unchanged script that classifies 20,000 small PNGs and returns DataFrames, against a pool and three frameworks.
 
 Timed: the whole process, from its start to the predictions on disk. Only Tanada records the job and can resume it.
 Not timed: making the pictures, and a first job, which makes the store.

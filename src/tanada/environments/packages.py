@@ -17,15 +17,10 @@ from tanada.environments.tools import run_tool
 _WINDOWS = sys.platform == "win32"
 _FROM_PIP = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
 _ABOUT = "import json, sys, sysconfig; print(json.dumps([sys.version.split()[0], sysconfig.get_path('purelib')]))"
-# Packages' own tests are about half of their code, and are never imported.
-_COMPILE = (
-    "import compileall, re, sys; "
-    r"compileall.compile_dir(sys.argv[1], maxlevels=30, rx=re.compile(r'site-packages.*[/\\]tests[/\\]'), quiet=2, "
-    "workers=int(sys.argv[2]))"
-)
 
 
 def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path) -> Built:
+    import platformdirs
     from uv import find_uv_bin
 
     prefix, pinned, versions = folder / "env", pinned or {}, {}
@@ -53,7 +48,8 @@ def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path) -
         run_tool("install the pip packages", command, **options)
         versions["pip"] = _installed_by_uv(Path(site))
     print("Compiling bytecode")
-    run_tool("compile bytecode", [python, "-I", "-c", _COMPILE, site, os.cpu_count() or 1], **options)
+    cache = platformdirs.user_cache_path("tanada", appauthor=False) / "bytecode"
+    run_tool("compile bytecode", [python, "-I", Path(__file__).with_name("bytecode.py"), site, cache], **options)
     return Built(str(python), version, str(prefix), variables, None, versions)
 
 
