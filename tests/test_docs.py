@@ -28,9 +28,15 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
+def test_every_azure_command_is_documented():
+    rows = re.findall(r"^\| (`.*`) \| (`create.*)\|", (ROOT / "docs/azure.md").read_text(), re.M)
+    listed = {group: re.findall(r"`(.*?)`", names) for groups, names in rows for group in re.findall("`(.*?)`", groups)}
+    assert listed == {name: list(group.commands) for name, group in app.get_command(None, "ml").commands.items()}
+
+
 def test_every_command_is_documented():
     commands = []
     for name in app.list_commands(None):
         command = app.get_command(None, name)
-        commands += [f"{name} {inner}" for inner in getattr(command, "commands", ())] or [name]
+        commands += [f"{name} {inner}" for inner in getattr(command, "commands", ()) if name != "ml"] or [name]
     assert re.findall(r"^\| `tanada ([a-z]+(?: [a-z]+)?)", (ROOT / "docs/cli.md").read_text(), re.M) == commands

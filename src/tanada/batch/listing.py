@@ -24,8 +24,8 @@ from tanada.values.paths import File, Folder, walk
 
 FILES_PER_BATCH = 10
 ROWS_PER_BATCH = 65_536
-MOST_BATCHES_IN_CHUNK = 50
-_SHARES_PER_WORKER = 4  # a chunk is at most this part of a worker's share of what is left, so that all end together
+MOST_BATCHES_IN_CHUNK = 100
+_SHARES_PER_WORKER = 4  # the least that tables are cut into
 _TABLE_BYTES_PER_BATCH = 32_000_000
 
 
@@ -61,9 +61,10 @@ def find(source: Source, scorer: Scorer, options: Options, target: str | None) -
 
 
 def chunk_ranges(batches: int, workers: int) -> Iterator[tuple[int, int]]:
+    """A chunk is at most half of a worker's share of what is left, so that all workers end together."""
     start = 0
     while start < batches:
-        size = max(1, min(MOST_BATCHES_IN_CHUNK, (batches - start) // (_SHARES_PER_WORKER * workers)))
+        size = max(1, min(MOST_BATCHES_IN_CHUNK, (batches - start) // (2 * workers)))
         yield start, (start := start + size)
 
 

@@ -6,12 +6,16 @@ import contextlib
 import json
 import shutil
 import time
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tanada.batch import bundles, output
 from tanada.batch.job import Chunk, Failure, Listing, Options, Part, Scorer
 from tanada.batch.journal import Journal, Outcome
+from tanada.batch.script import CallFailed, Script
 from tanada.engine import access
 from tanada.environments.env import Env
 from tanada.errors import InvalidInput, listed
@@ -20,9 +24,6 @@ from tanada.flow.operator import operator
 from tanada.tables import locations
 from tanada.values.paths import File
 
-if TYPE_CHECKING:
-    from tanada.batch.script import Script
-
 _PIECES = 16  # that a mini-batch which keeps failing is split into, at each level
 _TALLY_SECONDS = 0.2
 _MOST_PRINTED = 20
@@ -30,8 +31,6 @@ _MOST_PRINTED = 20
 
 @operator(retries=3)  # for the death of the worker itself
 def score(chunk: Chunk, listing: Listing, scorer: Scorer, options: Options, env: Env | None) -> Part:
-    from tanada.batch.script import Script
-
     assert access.host is not None
     if "script" not in access.host.kept:
         access.host.kept["script"] = Script(scorer, options, env, listing)
@@ -40,9 +39,7 @@ def score(chunk: Chunk, listing: Listing, scorer: Scorer, options: Options, env:
         batches = manifest.read(chunk.stop - chunk.start).splitlines()
     with contextlib.closing(Journal(access.checkpoint_dir() / "journal")) as journal:
         scoring = _Scoring(access.host.kept["script"], listing.root, options, journal)
-        for number, line in enumerate(batches):
-            if number not in journal:
-                scoring.take(number, json.loads(line))
+        scoring.take(deque((number, json.loads(line)) for number, line in enumerate(batches) if number not in journal))
         scoring.report()
         return _part(journal, len(batches), access.host.io.scratch())
 
@@ -68,16 +65,26 @@ def _part(journal: Journal, count: int, folder: Path) -> Part:
 class _Scoring:
     def __init__(self, script: Script, root: str, options: Options, journal: Journal) -> None:
         self._script, self._root, self._options, self._journal = script, root, options, journal
+        self._is_remote = locations.is_url(root)
         self._failures: list[Failure] = []
         self._failed = 0
         self._reported = time.monotonic()
 
-    def take(self, number: int, batch: Any) -> None:
-        first, done = len(self._failures), list[Outcome]()
-        self._score(batch, 1 + self._options.max_retries, done)
-        content, rows, scored, _ = zip(*done, strict=True) if done else ((), (), (), ())
-        self._journal.add(number, Outcome(b"".join(content), sum(rows), sum(scored), self._failures[first:]))
-        if len(self._failures) > first or time.monotonic() - self._reported > _TALLY_SECONDS:
+    def take(self, waiting: deque[tuple[int, Any]]) -> None:
+        """Mini-batches go to the script together, but for those that must be fetched, until one fails."""
+        while waiting:
+            try:
+                for answer in self._run([batch for _, batch in waiting][: 1 if self._is_remote else None]):
+                    number, batch = waiting.popleft()
+                    self._record(number, [self._outcome(batch, *answer)])
+            except CallFailed as failure:
+                number, batch = waiting.popleft()
+                self._record(number, list(self._recover(batch, str(failure), self._options.max_retries)))
+
+    def _record(self, number: int, outcomes: list[Outcome]) -> None:
+        content, rows, scored, failures = zip(*outcomes, strict=True)
+        self._journal.add(number, Outcome(b"".join(content), sum(rows), sum(scored), list(chain(*failures))))
+        if any(failures) or time.monotonic() - self._reported > _TALLY_SECONDS:
             self.report()
 
     def report(self) -> None:
@@ -88,58 +95,62 @@ class _Scoring:
         if self._failures:
             output.check_failures(sums[pace.FAILED], self._failures, self._options)
 
-    def _score(self, batch: Any, attempts: int, done: list[Outcome]) -> None:
-        from tanada.batch.script import CallFailed
-
-        size = len(batch) if isinstance(batch, list) else batch["stop"] - batch["start"]
-        for attempt in range(1, attempts + 1):
+    def _recover(self, batch: Any, error: str, retries: int) -> Iterator[Outcome]:
+        """Tries a failed mini-batch again, and then its pieces once each."""
+        for _ in range(retries):
+            if len(self._failures) < _MOST_PRINTED:
+                print(f"Trying {_label(batch)} again after: {error.splitlines()[-1]}")
             try:
-                rows, content = self._run(batch)
-                break
+                [answer] = self._run([batch])
             except CallFailed as failure:
                 error = str(failure)
-                if attempt < attempts and len(self._failures) < _MOST_PRINTED:
-                    print(f"Attempt {attempt} at {_label(batch)} failed: {error.splitlines()[-1]}")
-        else:
-            if size <= 1:
-                self._fail(Failure(_label(batch), error, 1, isinstance(batch, list)))
+            else:
+                yield self._outcome(batch, *answer)
                 return
-            for piece in _pieces(batch, size):
-                # A table can have a great many bad rows, so its search ends once the job is lost anyway.
-                if isinstance(batch, dict) and 0 <= self._options.error_threshold < self._failed - _MOST_PRINTED:
-                    self.report()
-                self._score(piece, 1, done)
+        if _size(batch) <= 1:
+            yield Outcome(b"", 0, 0, [self._noted(Failure(_label(batch), error, 1, isinstance(batch, list)))])
             return
-        scored = size if self._script.counts_by_itself else min(rows, size)
-        done.append(Outcome(content, rows, scored, []))
-        if scored < size:
-            reason = f"run() gave {rows} row{'s' * (rows != 1)} for {size} file{'s' * (size != 1)}."
-            self._fail(Failure(_label(batch), reason, size - scored, size == 1))
+        for piece in _pieces(batch, _size(batch)):
+            if 0 <= self._options.error_threshold < self._failed - _MOST_PRINTED:
+                self.report()  # the job is lost, and a table can have a great many bad rows
+            try:
+                [answer] = self._run([piece])
+            except CallFailed as failure:
+                yield from self._recover(piece, str(failure), 0)
+            else:
+                yield self._outcome(piece, *answer)
 
-    def _run(self, batch: Any) -> tuple[int, bytes]:
-        from tanada.batch.script import CallFailed
+    def _outcome(self, batch: Any, rows: int, content: bytes) -> Outcome:
+        size = _size(batch)
+        if rows >= size or self._script.counts_by_itself:
+            return Outcome(content, rows, size, [])
+        reason = f"run() gave {rows} row{'s' * (rows != 1)} for {size} file{'s' * (size != 1)}."
+        return Outcome(content, rows, rows, [self._noted(Failure(_label(batch), reason, size - rows, size == 1))])
 
-        if isinstance(batch, dict):
-            return self._script.run(batch)
-        if not locations.is_url(self._root):
-            return self._script.run({"root": self._root, "names": batch})
+    def _run(self, batches: list[Any]) -> Iterator[tuple[int, bytes]]:
         folder = self._script.folder / "fetched"
-        try:
-            for name in batch:
-                if not (target := folder / name).resolve().is_relative_to(folder.resolve()):
-                    raise InvalidInput(f"The name {name} leads out of the input's folder.")
-                locations.fetch(f"{self._root}/{name}", target)
-            return self._script.run({"root": str(folder), "names": batch})
-        except InvalidInput as error:
-            raise CallFailed(str(error)) from None
-        finally:
+        if self._is_remote:
             shutil.rmtree(folder, ignore_errors=True)
+            for name in (name for batch in batches if isinstance(batch, list) for name in batch):
+                if not (target := folder / name).resolve().is_relative_to(folder.resolve()):
+                    raise CallFailed(f"The name {name} leads out of the input's folder.")
+                try:
+                    locations.fetch(f"{self._root}/{name}", target)
+                except InvalidInput as error:
+                    raise CallFailed(str(error)) from None
+        root = str(folder) if self._is_remote else self._root
+        return self._script.run([{"root": root, "names": each} if isinstance(each, list) else each for each in batches])
 
-    def _fail(self, failure: Failure) -> None:
+    def _noted(self, failure: Failure) -> Failure:
         self._failures.append(failure)
         self._failed += failure.items
         if len(self._failures) <= _MOST_PRINTED:
             print(f"Failed: {failure.source}\n{failure.error}")
+        return failure
+
+
+def _size(batch: Any) -> int:
+    return len(batch) if isinstance(batch, list) else int(batch["stop"] - batch["start"])
 
 
 def _pieces(batch: Any, size: int) -> list[Any]:

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -56,28 +57,29 @@ class Script:
         self.folder = Path(tempfile.mkdtemp(prefix="script-", dir=os.environ[family.FOLDER]))
         self._tracking = Tracking(self.folder / "mlruns")
         self._program: Program | None = None
+        self._received = bytearray()
+        self._is_busy = False  # with mini-batches whose answers nobody will read
         self.counts_by_itself = scorer.script is None  # Tanada's own scripts raise for a file that they cannot score
         self._tables = [bundles.readable(table) for table in listing.tables]
         # Azure allows this long for init(), and nothing is known of shutdown().
         self._patience = None if options.timeout is None else 3 * options.timeout + 30
 
-    def run(self, batch: Any) -> tuple[int, bytes]:
-        """How many rows `run()` gave, and their bytes."""
-        if self._program is None or self._program.process.poll() is not None:
+    def run(self, batches: list[Any]) -> Iterator[tuple[int, bytes]]:
+        """For each mini-batch, how many rows `run()` gave and their bytes. The script does not wait for the reader."""
+        if self._program is None or self._is_busy or self._program.process.poll() is not None:
             self._start()
-        answer, content = self._call({"call": "run", "batch": batch}, self._options.timeout)
-        return answer["rows"], content
+        with self._calling("run", self._options.timeout, batches=batches):
+            for _ in batches:
+                yield self._answer(self._options.timeout)
 
     def close(self) -> None:
         try:
             if self._program:
-                self._call({"call": "shutdown"}, self._patience)
-                with contextlib.suppress(subprocess.TimeoutExpired):  # its exit flushes the files that it left open
-                    self._program.process.wait(self._patience or 30)
+                with self._calling("shutdown", self._patience):
+                    self._answer(self._patience)
         except CallFailed as failure:
             raise JobFailed(f"shutdown() failed:\n{failure}") from None
-        finally:
-            self._end()
+        self._end(with_descendants=False)  # those end with the worker
         self._tracking.finish()
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -86,7 +88,8 @@ class Script:
             self._end()
             request = self._launch()
             try:
-                self._call(request, self._patience)
+                with self._calling("init", self._patience, **request):
+                    self._answer(self._patience)
                 return
             except CallFailed as failure:
                 self._end()
@@ -135,47 +138,53 @@ class Script:
             reach = Access(tuple(filter(None, read)), (str(self.folder), listing.work))
             own = variables | dict(scorer.variables)
             self._program = Program(command, self._env, work, own, reach, stdin=theirs, stdout=theirs)
-        return {"call": "init", "script": str(script), "path": path, "settings": settings}
+        return {"script": str(script), "path": path, "settings": settings}
 
-    def _call(self, request: dict[str, Any], seconds: float | None) -> tuple[dict[str, Any], bytes]:
-        deadline = time.monotonic() + (seconds or math.inf)
+    @contextlib.contextmanager
+    def _calling(self, call: str, seconds: float | None, **request: Any) -> Iterator[None]:
+        assert self._program is not None
+        program, self._is_busy = self._program, True
         try:
             self._socket.settimeout(seconds)
-            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            self._socket.sendall(json.dumps({"call": call, **request}).encode() + b"\n")
             self._socket.settimeout(min(_LOOK_SECONDS, seconds or 1))
-            sizes = _LENGTHS.unpack(self._receive(_LENGTHS.size, deadline))
-            received = self._receive(sum(sizes), deadline)
+            yield
         except TimeoutError:
             self._end()
-            raise _TimedOut(f"{request['call']}() timed out after {seconds:g} s.") from None
+            raise _TimedOut(f"{call}() timed out after {seconds:g} s.") from None
         except OSError:
-            assert self._program is not None
-            program = self._program
             with contextlib.suppress(subprocess.TimeoutExpired):
                 program.process.wait(5)
             self._end()
-            raise CallFailed(f"The script's process {program.ending} in {request['call']}().") from None
-        answer = json.loads(received[: sizes[0]])
-        if "error" in answer:
-            raise CallFailed(answer["error"])
-        return answer, bytes(received[sizes[0] :])
+            raise CallFailed(f"The script's process {program.ending} in {call}().") from None
+        self._is_busy = False
 
-    def _receive(self, size: int, deadline: float) -> bytearray:
+    def _answer(self, seconds: float | None) -> tuple[int, bytes]:
+        deadline = time.monotonic() + (seconds or math.inf)
+        sizes = _LENGTHS.unpack(self._receive(_LENGTHS.size, deadline))
+        answer, content = json.loads(self._receive(sizes[0], deadline)), self._receive(sizes[1], deadline)
+        if "error" in answer:
+            self._is_busy = False
+            raise CallFailed(answer["error"])
+        return answer["rows"], content
+
+    def _receive(self, size: int, deadline: float) -> bytes:
         assert self._program is not None
-        received = bytearray()
-        while len(received) < size:
+        while len(self._received) < size:
             try:
-                received += (more := self._socket.recv(min(size - len(received), 1 << 20)))
+                self._received += (more := self._socket.recv(1 << 20))
             except TimeoutError:
                 more = b"" if self._program.process.poll() is not None else b"?"  # its children may hold the socket
                 if more and time.monotonic() > deadline:
                     raise
             if not more:
                 raise ConnectionResetError
-        return received
+        taken = bytes(self._received[:size])
+        del self._received[:size]
+        return taken
 
-    def _end(self) -> None:
+    def _end(self, *, with_descendants: bool = True) -> None:
         if self._program:
-            self._program.end()
             self._socket.close()
-            self._program = None
+            self._program.end(with_descendants=with_descendants)
+            self._program, self._received = None, bytearray()

@@ -43,6 +43,7 @@ def pack(operator: Runnable, *, foreign: bool) -> tuple[Code, set[str]]:
         doubts=found.doubts,
         uses_modules=found.uses_modules and not foreign,
         sources=list(found.sources.values()),
+        module=operator.__module__,
         cells={file: lines for file in found.files if not Path(file).exists() and (lines := linecache.getlines(file))},
     )
     return code, found.files

@@ -55,7 +55,8 @@ def executor_for(job: Job, settings: Settings) -> LocalExecutor:
     )
     first = (node.action for node in job.plan.nodes if not node.waits_for and isinstance(node.action, Kind))
     if (kind := next(first, None)) and not job.resumes:
-        executor.warm_up(kind)
+        ours = {each.code.module for each in job.plan.kinds if each.code.module.startswith("tanada.")}
+        executor.warm_up(kind, min(2, max(each.policy.workers or 1 for each in job.plan.kinds)), sorted(ours))
     return executor
 
 

@@ -20,6 +20,7 @@ from tanada.engine.messages import (
     Imported,
     Keeping,
     Load,
+    Preload,
     Printed,
     Returned,
     Started,
@@ -71,9 +72,13 @@ class LocalExecutor:
         self._watched = time.monotonic()
         self._keep = 2 * machine.capacity().millicpu // 1000 + 2
 
-    def warm_up(self, kind: Kind) -> None:
-        """Lets a worker start while the caller opens the store."""
-        POOL.put_back(POOL.take(self._profile(kind), self._begin, kind.code.digest), self._keep)
+    def warm_up(self, kind: Kind, count: int, modules: list[str]) -> None:
+        """Lets workers start while the caller opens the store."""
+        for worker in [POOL.take(self._profile(kind), self._begin, kind.code.digest) for _ in range(count)]:
+            if modules and not worker.has_run:
+                with contextlib.suppress(OSError):
+                    worker.wire.send(Preload(modules))
+            POOL.put_back(worker, self._keep)
 
     def dispatch(self, turn: int, kind: Kind, tasks: list[Task]) -> None:
         try:

@@ -17,6 +17,12 @@ class Begin(NamedTuple):
     home: str
 
 
+class Preload(NamedTuple):
+    """Modules of Tanada's own to import while the run is being recorded."""
+
+    modules: list[str]
+
+
 class Load(NamedTuple):
     kind: int
     pickled: bytes

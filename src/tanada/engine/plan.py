@@ -48,6 +48,7 @@ class Code(NamedTuple):
     doubts: list[str]
     uses_modules: bool
     sources: list[Source]  # read from disk by the code itself, such as files that it imports inside functions
+    module: str
     cells: dict[str, list[str]]  # source that has no file, for tracebacks
 
 

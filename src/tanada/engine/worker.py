@@ -26,6 +26,7 @@ from tanada.engine.messages import (
     Keeping,
     Load,
     Pipes,
+    Preload,
     Returned,
     Started,
     Wire,
@@ -76,6 +77,8 @@ class Worker:
                     self.io = StoreIO(open_artifacts(message.artifacts_url), message.run_id, self._scratch_root)
                     self.home, self._loads, self._operators = Path(message.home), {}, {}
                     importlib.invalidate_caches()
+                elif isinstance(message, Preload):
+                    list(map(importlib.import_module, message.modules))
                 elif isinstance(message, Load):
                     self._loads[message.kind] = message
                 else:

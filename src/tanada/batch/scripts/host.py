@@ -1,8 +1,11 @@
 """Hosts a scoring script as Azure ML does. It runs in the script's environment: Python 3.6, standard library only.
 
-Requests are JSON lines on standard input. An answer is two lengths, then JSON, then the bytes of the rows.
+Requests are JSON lines on standard input. An answer, of which each mini-batch gets one, is two lengths, then JSON,
+then the bytes of the rows.
 """
 
+import atexit
+import gc
 import importlib.util
 import json
 import logging
@@ -10,6 +13,7 @@ import math
 import os
 import struct
 import sys
+import threading
 import traceback
 from typing import Any, Dict, List, Tuple
 
@@ -42,7 +46,7 @@ def local_name(name: str) -> str:
     return name if sys.getfilesystemencoding() != "ascii" else os.fsdecode(name.encode("utf-8", "surrogateescape"))
 
 
-def score(script: Any, batch: Dict[str, Any], format: str) -> Tuple[int, bytes]:
+def score(script: Any, batch: Dict[str, Any], options: Dict[str, Any]) -> Tuple[int, bytes]:
     if hasattr(script, "SETTINGS") and hasattr(script, "run_encoded"):
         return script.run_encoded(batch)  # type: ignore[no-any-return]
     result = script.run([local_name(os.path.join(batch["root"], name)) for name in batch["names"]])
@@ -52,10 +56,11 @@ def score(script: Any, batch: Dict[str, Any], format: str) -> Tuple[int, bytes]:
         raise TypeError(
             f"run() must return a list, a tuple or a pandas DataFrame, not {type(result).__name__}.{advice}"
         )
-    if format == "none":
+    format = options["format"]
+    if not options["file_name"]:
         text = ""
     elif format != "azure":
-        source = {"source": batch["names"][0]} if batch["one_by_one"] else {}
+        source = {"source": batch["names"][0]} if options["mini_batch_size"] == 1 else {}
         text = "".join(as_json({**source, **row}) + "\n" for row in (rows_of if is_frame else named)(result))
     elif is_frame:
         text = result.to_csv(sep=" ", header=False, index=False)
@@ -110,34 +115,59 @@ def describe(error: BaseException, code: List[str]) -> str:
     return text.replace(f'File "{code[-1]}{os.sep}', 'File "').rstrip() if code else text.rstrip()
 
 
-def main() -> None:
-    requests, answers, pid = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), os.getpid()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    script, first = None, {}
-    for line in requests:
-        request, content = json.loads(line.decode()), b""
-        answer: Dict[str, Any] = {}
+class Host:
+    def __init__(self) -> None:
+        self.requests, self.answers, self.pid = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), os.getpid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def serve(self) -> None:
+        self.first = json.loads(self.requests.readline().decode())
+        if not self.answer(self.init):
+            return
+        for line in self.requests:
+            request = json.loads(line.decode())
+            if request["call"] == "shutdown":
+                self.answer(self.shutdown)
+                return
+            all(self.answer(self.run, batch) for batch in request["batches"])  # up to the first that fails
+
+    def init(self) -> None:
+        self.script = load(self.first)
+
+    def run(self, batch: Dict[str, Any]) -> Tuple[int, bytes]:
+        return score(self.script, batch, self.first["settings"]["options"])
+
+    def shutdown(self) -> None:
+        """Does what an exit would do for the script's own objects, such as closing files, without its slow rest."""
+        getattr(self.script, "shutdown", lambda: None)()
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        if os.path.dirname(self.script.__file__) != HERE:
+            folder = self.first["path"][-1] + os.sep
+            files = [(module, getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values())]
+            for module in [self.script] + [module for module, file in files if str(file).startswith(folder)]:
+                for name in reversed(list(vars(module))):
+                    if not isinstance(vars(module)[name], (type, type(sys), type(load))) and name[:2] != "__":
+                        vars(module)[name] = None
+            gc.collect()
+        sys.stdout.flush()
+
+    def answer(self, call: Any, *arguments: Any) -> bool:
+        """Says whether it went well."""
         try:
-            if request["call"] == "init":
-                first = request
-                script = load(request)
-            elif request["call"] == "run":
-                options = first["settings"]["options"]
-                batch = {**request["batch"], "one_by_one": options["mini_batch_size"] == 1}
-                answer["rows"], content = score(script, batch, options["format"] if options["file_name"] else "none")
-            else:
-                getattr(script, "shutdown", lambda: None)()
+            rows, content = call(*arguments) or (0, b"")
+            answer: Dict[str, Any] = {"rows": rows}
         except BaseException as error:
-            answer = {"error": describe(error, first["path"])}
-        if os.getpid() != pid:  # a child that the script forked has returned here
+            answer, content = {"error": describe(error, self.first["path"])}, b""
+        if os.getpid() != self.pid:  # a child that the script forked has returned here
             os._exit(0)
         facts = json.dumps(answer).encode()
-        answers.write(struct.pack("<IQ", len(facts), len(content)) + facts + content)
-        answers.flush()
-        if request["call"] == "shutdown":
-            return
+        self.answers.write(struct.pack("<IQ", len(facts), len(content)) + facts + content)
+        self.answers.flush()
+        return "error" not in answer
 
 
 if __name__ == "__main__":
-    main()
+    Host().serve()
+    os._exit(0)
