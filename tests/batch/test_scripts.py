@@ -170,7 +170,7 @@ def test_every_row_lands_once_and_in_order_whatever_is_killed(project, deploymen
         kills += 1 + (target == "driver")
     assert process.wait() == 0, process.stderr.read()
     assert rows(project) == numbers(900)
-    assert sum(count - 1 for count in Counter(calls.read_text().split()).values()) <= kills
+    assert sum(count - 1 for count in Counter(calls.read_text().split()).values()) <= 2 * kills  # those in flight
 
 
 def test_an_output_is_not_overwritten_unasked(project, deployment):

@@ -20,7 +20,7 @@ def executor(request, tmp_path):
 
 
 def dispatch(executor, function, *values):
-    kind = Kind(0, "op", Policy(), code.pack(td.operator(function))[0])
+    kind = Kind(0, "op", Policy(), code.pack(td.operator(function), foreign=False)[0])
     executor.dispatch(7, kind, [Task(f"op[{value}]", kind, {"x": value}) for value in values])
 
 
