@@ -36,6 +36,7 @@ class YamlFile:
         except yaml.MarkedYAMLError as error:
             line = (error.problem_mark or error.context_mark).line + 1  # type: ignore[union-attr]
             advice = " Indent with spaces." * ("'\\t'" in str(error.problem))
+            advice += " It has a no-break space, which must be a plain one." * ("\N{NBSP}".encode() in content)
             raise InvalidInput(f"{file}:{line}: this is not valid YAML: {error.problem}.{advice}") from None
         except yaml.YAMLError:
             raise InvalidInput(f"{file} is not UTF-8 text. Save it as UTF-8.") from None

@@ -48,6 +48,7 @@ def test_concurrent_runs_build_once_and_a_killed_build_leaves_nothing_in_use(pro
     wheel.unlink(), os.mkfifo(wheel)  # the installer waits for it for ever
     stuck = project.start("run", "flow.py", "--wanted", "probe")
     until(lambda: list(Path(os.environ["TANADA_HOME"]).glob("environments/*/requirements.txt")))
+    until(lambda: td.runs()[0].status == "Preparing")
     wheel.unlink(), wheel.write_bytes(content)
     stuck.send_signal(signal.SIGKILL)
     racing = [project.start("run", "flow.py", "--wanted", "probe") for _ in range(3)]

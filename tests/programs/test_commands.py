@@ -108,3 +108,13 @@ def test_what_real_tensorboard_and_mlflow_write_is_picked_up(project, shared_env
         assert (run.curve("train.loss"), run.curve("auc/test").steps) == (([0, 10, 20], [1, 2, 3]), [0, 1, 2])
         assert (run.params["rate"], run.params["id"]) == (0.1, "007")
     assert [path.read_text() for path in td.runs()[-1].artifacts["mlruns"].rglob("note.txt")] == ["kept"]
+
+
+def test_a_program_is_queued_until_the_machine_has_room(project, until):
+    wait = "touch started; until [ -e go ]; do sleep 0.05; done"
+    project.start("exec", "--cpu", "2", "--", "sh", "-c", wait)
+    until((project.folder / "started").exists)
+    second = td.get_run(project.json("exec", "--detach", "--", "true")["id"])
+    until(lambda: second.status == "Queued")
+    project.write("go", "")
+    assert second.wait().status == "Completed"

@@ -15,7 +15,7 @@ from tanada.engine.executor import Executor
 from tanada.engine.io import StoreIO
 from tanada.engine.ledger import Ledger
 from tanada.engine.messages import Answer, Ask, Event, Failed, Finished, Logged, Printed, Returned, Started
-from tanada.engine.plan import Task
+from tanada.engine.plan import BUILDER, Task
 from tanada.engine.recorder import Recorder
 from tanada.engine.requests import Requests
 from tanada.engine.resume import Past, resume_key
@@ -73,6 +73,7 @@ class Coordinator:
         self._answers: dict[int, Answer] = {}
         self._errors: list[str] = []
         self._ticked = self._booked = 0.0
+        self._status = job.run.status
         # Where the fingerprint may have missed some code, any edit to the sources counts as a change.
         doubtful = any(kind.code.doubts for kind in job.plan.kinds)
         sources = digest_of(repr(sorted(job.run.snapshot.items())).encode()) if doubtful else ""
@@ -246,11 +247,16 @@ class Coordinator:
         for task in running:
             if task.started is None:
                 self._announce(task)
-        waits_for = None
-        if not running and self._ledger.rivals and self._ledger.entry.next:
-            waits_for = "other runs to free CPUs or memory"
+        waits_for, status = None, Status.Running
+        if running and all(task.kind.code.module == BUILDER for task in running):
+            status = Status.Preparing
+        elif not running and self._ledger.rivals and self._ledger.entry.next:
+            waits_for, status = "other runs to free CPUs or memory", Status.Queued
         elif not running and self._cache.waiting:
             waits_for = "large inputs to be hashed" if self._cache.is_hashing else "the same step in another run"
+        if status is not self._status:
+            self._status = status
+            self._recorder.add(status)
         names = [task.name for task in running]
         self._observer.glance(Glance(self._flow.total, self._flow.sizes, names, waits_for, self._record_tally()))
 

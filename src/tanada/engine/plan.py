@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tanada.environments.env import Env
 
 MAX_STEPS = 2_000_000
+BUILDER = "tanada.flow.environment"  # the module of the operator that builds environments
 ENVIRONMENT = "<environment>"  # the argument that says where an operator with `env` runs
 
 

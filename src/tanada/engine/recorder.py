@@ -20,7 +20,7 @@ _HEARTBEAT_SECONDS = 0.25
 _BACKLOG_BYTES = 32_000_000
 _BYTES_PER_STEP = 2_000
 
-News = StepRecord | CurveChunk | LogChunk | Link | Counter[str] | tuple[str, bytes]
+News = StepRecord | CurveChunk | LogChunk | Link | Counter[str] | Status | tuple[str, bytes]
 
 
 class Recorder:
@@ -83,6 +83,8 @@ class Recorder:
                 changes.logs.append(news)
             elif isinstance(news, Link):
                 changes.links.append(news)
+            elif isinstance(news, Status):
+                changes.status = changes.status if changes.status and changes.status.finished else news
             elif isinstance(news, Counter):
                 self._metrics.own(news)
             else:

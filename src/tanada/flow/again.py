@@ -11,8 +11,9 @@ from typing import Any
 
 from tanada.errors import InvalidInput, NotFound
 from tanada.flow import loading
+from tanada.flow.description import Earlier
 from tanada.flow.environment import recorded_versions
-from tanada.flow.launch import Earlier, launch
+from tanada.flow.launch import launch
 from tanada.flow.run import Run
 from tanada.flow.staging import From
 from tanada.flow.workflow import Workflow

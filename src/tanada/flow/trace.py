@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tanada.engine import access, code, logbook, machine
-from tanada.engine.plan import ENVIRONMENT, MAX_STEPS, Kind, Node, Policy, Ref
+from tanada.engine.plan import BUILDER, ENVIRONMENT, MAX_STEPS, Kind, Node, Policy, Ref
 from tanada.errors import CheckFailed, InvalidInput, Mistake, listed
 from tanada.flow.calls import Call
 from tanada.flow.decorated import TRACE
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from tanada.environments.env import Env
     from tanada.flow.operator import Operator
 
-_BUILDER = "tanada.flow.environment"
 _REFUSED: Any = object()
 _MAX_REPEATS = 1000  # of one mistake; a `while` on a future would never end
 
@@ -166,7 +165,7 @@ class Trace:
                 value = (
                     value if isinstance(value, Future | str | dict) or not hasattr(value, "__iter__") else list(value)
                 )
-            elif name in signature.environments and value is not None and operator.__module__ != _BUILDER:
+            elif name in signature.environments and value is not None and operator.__module__ != BUILDER:
                 value = self._built(channel, value, what)
             arguments[name] = self.wire(channel, value, what)
         wired = {name: data for name, data in arguments.items() if data is not _REFUSED and name != over}
