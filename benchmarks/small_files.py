@@ -10,7 +10,7 @@ from functools import partial
 from benchmarks import scoring
 from benchmarks.harness import PYTHON, Bench, Row, loopback_only, scratch, versus
 
-FILES = 20_000
+FILES, TIMES_MORE = 20_000, 10
 SCRIPT = """
 import os
 import numpy as np
@@ -50,6 +50,13 @@ def measure(bench: Bench) -> Iterator[Row]:
         scoring.by_tanada(*job)
         sides = (partial(scoring.by_peer, *peer, *job) for peer in peers.values())
         ours, *theirs = bench.medians(partial(scoring.by_tanada, *job), *sides)
+        for copy, line in [(copy, line) for copy in "abcdefghi"[: TIMES_MORE - 1] for line in lines[:FILES]]:
+            (folder / "in" / f"{copy}{line[:9]}").hardlink_to(folder / "in" / line[:9])
+            lines.append(copy + line)
+        job = folder, 2, "".join(lines).encode()
+        more = bench.medians(partial(scoring.by_tanada, *job), partial(scoring.by_peer, PYTHON, scoring.pool, *job))
     for name, figures in zip(peers, theirs, strict=True):
         target = "≥ 0.8×" if name == "Pool(2)" else ""
         yield versus(f"small_files: {FILES:,} PNGs", ours["seconds"], name, figures["seconds"], target, FILES)
+    case = f"small_files: {len(lines):,} PNGs"
+    yield versus(case, more[0]["seconds"], "Pool(2)", more[1]["seconds"], "", len(lines))

@@ -7,6 +7,7 @@ from typing import Any
 
 from tanada.errors import InvalidInput
 
+COMMAND_LINE = "On the command line"  # the place of a key whose line is 0
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # aliases can multiply a small file
 MAX_DEPTH = 50
@@ -51,7 +52,7 @@ class YamlFile:
     def error(self, keys: Keys, problem: str) -> InvalidInput:
         """At the line of the nearest key that the file has."""
         line = next((self.lines[keys[:size]] for size in range(len(keys), -1, -1) if keys[:size] in self.lines), None)
-        place = "--set" if line == 0 else f"{self.label}:{line}" if line else self.label
+        place = COMMAND_LINE if line == 0 else f"{self.label}:{line}" if line else self.label
         return InvalidInput(": ".join(filter(None, [place, ".".join(map(str, keys)), problem])))
 
     def _plain(self, node: Any, keys: Keys) -> Any:

@@ -70,7 +70,10 @@ def test_the_life_of_an_endpoint(project, az, scores, deployment):
         "Name": "scores",
         "Defaults": {"deployment_name": "other"},
     }
-    az("batch-deployment update -n other -e scores --set mini_batch_size=3")
+    changed = az(
+        """batch-deployment update -n other -e scores --set mini_batch_size=3 'environment_variables={"A":1}'"""
+    )
+    assert changed["environment_variables"] == {"A": "1"}
     assert scores("--input in", "o.csv") == ["0/3", "1/3", "2/3"]
     assert len(az("batch-deployment list-jobs -n other -e scores --query [].name")) == 2
 
@@ -112,6 +115,8 @@ def test_the_typed_form_with_assets_and_datastores(project, az, scores, deployme
     made = az("batch-deployment create -f typed.yml --set-default")
     assert (made["model"], made["settings"]["error_threshold"]) == ("azureml:net:2", 5)
     assert "resources.shm_size has no effect" in az.notes
+    project.write("saved.yml", az("batch-deployment show -n typed -e scores -o yaml"))
+    assert az("batch-deployment create -f saved.yml -n copy")["settings"] == made["settings"]
     project.write("w.txt", "3")
     az("model create --name net --path w.txt")
     project.write("in/later.txt", "")

@@ -30,6 +30,7 @@ def test_a_table_is_split_by_rows_and_scored_as_predict_would(project, birds, fo
     )
     np.testing.assert_allclose(found[list(expected)[1:]], expected.iloc[:, 1:], rtol=1e-12)
     assert (set(found.source), set(found.model_version)) == ({"rows.csv"}, {"birds:1"})
+    assert ("", "input", "model", "birds:1") in td.runs()[0].lineage
     assert sum(name.startswith("score") for name in td.runs()[0].steps) > 2
 
 
@@ -82,3 +83,25 @@ def test_the_operator_alone_takes_a_name_an_empty_table_or_a_deployment(birds, p
     deployment("def run(batch):\n    return [{'n': Path(name).stat().st_size} for name in batch]", files=2)
     found = ops.batch(str(project.folder / "deployment.yml"), str(project.folder / "in"))
     assert found.to_arrow().to_pylist() == [{"n": 1}] * 2
+
+
+@pytest.mark.parametrize("others", [0, 20])
+def test_a_bad_cell_costs_one_row_and_a_mended_table_replaces_its_rows(project, birds, others):
+    rows = birds[:3].assign(id=["NA", "null", "x"], year=["2007", "oops", "2008"])
+    project.write("in/a.csv", rows.to_csv(index=False))
+    for number in range(others):
+        project.write(f"in/b{number}.csv", birds[:3].to_csv(index=False))
+    command = ["batch", "birds", "--input", "in", "--output", "out", "--keep", "id", "--only-new"]
+    assert "Failed: a.csv row 1" in project.call(*command, "--error-threshold", "1").stdout
+    project.edit("in/a.csv", "oops", "2009")
+    project.call(*command)
+    found = td.Dataset(project.folder / "out").to_pandas()
+    assert (len(found), list(found[found.source == "a.csv"].id)) == (3 + 3 * others, ["NA", "null", "x"])
+
+
+def test_a_workflow_scores_the_version_that_it_registered(birds):
+    @td.workflow
+    def flow(rows: td.Dataset) -> td.Dataset:
+        return ops.batch(ops.register(ops.train_decision_tree(rows, "species"), "birds"), rows)
+
+    assert set(flow.run(birds.drop(columns="id")).result.to_pandas().model_version) == {"birds:2"}

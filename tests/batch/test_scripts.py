@@ -6,6 +6,7 @@ import re
 import signal
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -118,7 +119,7 @@ def test_a_bad_file_is_found_and_the_good_ones_are_scored(project, deployment, f
     done = project.call(*deployment(FAULTY.replace("FAULT", fault), error_threshold=1, retry_settings=retry))
     assert rows(project) == numbers(7, [4])
     assert (project.folder / "calls").read_text() == "0,1,2 3,4,5 3,4,5 3 4 5 6 "
-    assert "Scored 6, and 1 failed" in done.stdout and "Failed: 004.txt" in done.stdout and error in done.stdout
+    assert ". 1 failed." in done.stdout and "Failed: 004.txt" in done.stdout and error in done.stdout
 
 
 def test_one_bad_file_fails_the_job_and_a_resume_scores_only_what_is_left(project, deployment):
@@ -239,3 +240,35 @@ def test_a_journal_cut_anywhere_keeps_exactly_its_whole_good_entries(tmp_path_fa
     kept = {number: content for number, (content, fails) in enumerate(entries) if ends[number] <= cut and not fails}
     assert {number: journal[number].content for number in range(10) if number in journal} == {**kept, 9: b"next"}
     journal.close()
+
+
+def test_nightly_jobs_neither_double_nor_lose_a_file(project, deployment):
+    script = "def run(batch):\n    return [int(text) for name in batch if (text := Path(name).read_text())]"
+    command = " ".join([*deployment(script, files=3, retry_settings={"max_retries": 0}), "--only-new"])
+    project.write("in/001.txt", "bad")
+    os.utime(project.folder / "in/000.txt", (2**31 - 1, 2**31 - 1))
+    failed = project.json(command, status=1)["id"]
+    project.write("in/001.txt", "")
+    project.json(command, "--error-threshold", "1")
+    project.write("in/001.txt", "1")
+    assert "scored some of these files meanwhile" in project.call("resume", failed, status=1).stderr
+    project.json(command), project.json(command)
+    assert rows(project) == ["0", "2", "1"]
+    assert "nothing is appended" in project.json(command, "--format", "csv", status=1)["error"]
+
+
+def test_a_secret_in_a_failure_is_masked(project, deployment, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2hunter2")
+    command = deployment(FAULTY.replace("FAULT", "raise ValueError(os.environ['TOKEN'])"), error_threshold=1)
+    assert "ValueError: ***" in project.call(*command, "--secret", "TOKEN").stdout
+    stored = [path for path in Path(os.environ["TANADA_HOME"]).rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in path.read_bytes() for path in stored)
+
+
+def test_what_is_left_out_of_the_input_is_named(project, deployment):
+    command = deployment(ECHO, files=2, error_threshold=1)
+    project.write("in/.gitignore", "000.txt"), project.write("in/a.dat", "7"), project.write("in/b.log", "")
+    (project.folder / "in/gone.txt").symlink_to("nowhere")
+    done = project.call(*command, "--glob", "*.txt", "--glob", "*.dat")
+    assert rows(project) == ["1", "7"]
+    assert 'leaves out "000.txt"' in done.stderr and "Failed: gone.txt" in done.stdout

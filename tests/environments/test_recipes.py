@@ -78,3 +78,22 @@ def test_any_text_gives_an_environment_or_a_clear_error(tmp_path_factory, words)
         assert td.Env(conda=file).recipe.conda
     except td.InvalidInput as error:
         assert "any.yml" in str(error) or "requirement" in str(error)
+
+
+def test_a_dockerfile_counts_by_what_it_copies(tmp_path):
+    (tmp_path / "build").mkdir()
+    (tmp_path / "Dockerfile").write_text('FROM any\nCOPY --chown=1 ["./build/", "/opt"]\n')
+    (tmp_path / ".dockerignore").write_text("**/*.log\n")
+    keys = []
+    for file in ("build/a", "outputs", "build/a.log", "build/b"):
+        (tmp_path / file).write_text("")
+        keys.append(td.Env(dockerfile=tmp_path).recipe.key)
+    assert keys[0] == keys[1] == keys[2] != keys[3]
+
+
+def test_an_editable_package_counts_by_its_description(tmp_path):
+    keys = []
+    for file in ("pyproject.toml", "own.py", "setup.py"):
+        (tmp_path / file).write_text("")
+        keys.append(td.Env(pip=[f"-e {tmp_path}"]).recipe.key)
+    assert keys[0] == keys[1] != keys[2]

@@ -159,3 +159,103 @@ def test_a_model_is_scored_in_the_environment_that_trained_it(project, shared_en
     assert run.result.to_arrow()["prediction"].to_pylist() == [int(OTHER[2:])] * 2
     with pytest.raises(td.InvalidInput, match=f"code of yours for Python {OTHER}"):
         td.load_model("counter").predict([[1]])
+
+
+def test_a_rerun_does_not_read_the_requirements_file_again(project, publish):
+    publish("1.0"), publish("2.0")
+    project.write("needs.txt", "probe==1.0")
+    project.write("flow.py", FLOW.replace("pip=[each]", "pip=each"))
+    first = project.json("run", "flow.py", "--wanted", "needs.txt")["id"]
+    project.write("needs.txt", "probe==2.0")
+    assert [project.json("rerun", *flags, first)["result"] for flags in ([], ["--latest"])] == [["1.0"], ["2.0"]]
+
+
+LIVE = """
+import dataclasses, enum, pickle, typing
+from concurrent.futures import ProcessPoolExecutor
+import helpers
+from helpers import Net, work
+
+N, MODEL = 10, None
+Point = typing.NamedTuple("Point", [("x", int)])
+
+class Config:
+    rate = 0.1
+    pid = os.getpid()
+    def name(self):
+        return "original"
+    def model(self):
+        return MODEL
+
+class Child(Config):
+    def name(self):
+        return super().name() + " child"
+
+@dataclasses.dataclass
+class Settings:
+    n: int = N
+    pid: int = dataclasses.field(default=os.getpid())
+
+class Level(enum.Enum):
+    NOW = os.getpid()
+
+def load():
+    global MODEL
+    MODEL = "loaded"
+
+N, Config.rate, Config.name, Net.size = 20, 0.001, lambda self: "patched", 5
+
+@td.operator
+def look() -> list:
+    load(), helpers.start()
+    with ProcessPoolExecutor(1) as pool:
+        pooled = pool.submit(work, 2).result()
+    classes = [Config.rate, Config.pid, Child().name(), Config().model(), *vars(Settings()).values(), Level.NOW.value]
+    return [*classes, helpers.STATE, pickle.loads(pickle.dumps(Net())).size, pooled, Point(1).x]
+
+@td.workflow
+def flow(python: str) -> tuple[list, list]:
+    return look(), look.options(env=td.Env(python=python))()
+"""
+
+
+@pytest.mark.parametrize("python", [f"3.{sys.version_info[1]}", pytest.param(OTHER, marks=pytest.mark.downloads)])
+def test_an_environment_does_not_change_what_the_users_code_does(project, shared_environments, python):
+    project.write("flow.py", LIVE)
+    project.write(
+        "helpers.py",
+        "STATE = 0\nclass Net: size = 1\ndef work(x): return x * 2\ndef start(): global STATE; STATE = 1\n",
+    )
+    here, there = project.json("run", "flow.py", "--python", python)["result"]
+    pid = project.started[-1].pid
+    assert here == there == [0.001, pid, "patched child", "loaded", 10, pid, pid, 1, 5, 4, 1]
+
+
+@pytest.mark.downloads
+def test_an_edited_local_package_is_installed_anew_and_numpy_1_has_tables(project):
+    project.write("own/pyproject.toml", '[project]\nname = "own"\nversion = "1"\n')
+    project.write("own/own.py", "VALUE = 1")
+    project.write(
+        "flow.py",
+        """
+        import numpy
+        WEIGHTS = numpy.ones(2)
+
+        @td.operator(env=td.Env(pip=["./own", "numpy<2"]))
+        def step(rows: td.Dataset) -> float:
+            import own
+            return own.VALUE + len(rows) + WEIGHTS.sum()
+
+        @td.workflow
+        def flow() -> float:
+            return step({"a": [1]})
+        """.replace("import own", "own = __import__('own')"),
+    )
+    assert project.json("run", "flow.py")["result"] == 4
+    project.write("own/own.py", "VALUE = 22")
+    assert project.json("run", "flow.py")["result"] == 25
+
+
+def test_an_old_python_is_refused_by_the_check(project):
+    project.write("flow.py", FLOW.replace("pip=[each]", "python=each"))
+    assert "needs Python 3.11 or newer" in project.call("check", "flow.py", "--wanted", "3.9", status=2).stderr

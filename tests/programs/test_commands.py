@@ -107,7 +107,7 @@ def test_what_real_tensorboard_and_mlflow_write_is_picked_up(project, shared_env
         assert run.metrics == {"auc/test": 0.5, "rate": 2, "train.loss": 3, "validation.loss": 4}
         assert (run.curve("train.loss"), run.curve("auc/test").steps) == (([0, 10, 20], [1, 2, 3]), [0, 1, 2])
         assert (run.params["rate"], run.params["id"]) == (0.1, "007")
-    assert [path.read_text() for path in td.runs()[-1].artifacts["mlruns"].rglob("note.txt")] == ["kept"]
+    assert [path.read_text() for path in td.runs()[-1].artifacts["mlflow"].rglob("*")] == ["kept"]
 
 
 def test_a_program_is_queued_until_the_machine_has_room(project, until):
@@ -118,3 +118,32 @@ def test_a_program_is_queued_until_the_machine_has_room(project, until):
     until(lambda: second.status == "Queued")
     project.write("go", "")
     assert second.wait().status == "Completed"
+
+
+def test_comments_and_here_documents_do_not_spoil_a_value():
+    def shell(script, value):
+        words, variables = placeholders.filled(script, {"x": value})
+        return subprocess.check_output(words, env=variables, text=True)
+
+    assert shell("# don't ${{x}}\necho a#b ${{x}}", "1  2") == "a#b 1  2\n"
+    assert shell("cat <<EOF\nrate=${{x}}\nEOF", "0.1") == "rate=0.1\n"
+    with pytest.raises(td.InvalidInput, match="here-document"):
+        shell("cat <<EOF\n${{x}}\nEOF", "1 2")
+
+
+def test_programs_in_one_folder_do_not_take_each_others_files(project):
+    project.write("outputs/old", "")
+    write = "touch {0}; until [ -e a -a -e b ]; do sleep 0.01; done; sleep 0.3; exec 3>outputs/{0}; sleep 1"
+    both = [project.start("exec", "--name", name, "--", "sh", "-c", write.format(name)) for name in "ab"]
+    assert [process.wait() for process in both] == [0, 0]
+    assert {run.name: [path.name for path in run.result.iterdir()] for run in td.runs()} == {"a": ["a"], "b": ["b"]}
+
+
+def test_a_resumed_program_finds_its_output_which_can_be_downloaded(project):
+    script = "cd $TANADA_OUTPUT; [ -e state ] || { echo 1 > state; sleep 600; }"
+    run = project.json("exec", "--timeout", "1", "--", "sh", "-c", script, status=1)
+    project.call("resume", run["id"])
+    project.call("runs", "download", run["id"], "got")
+    assert (project.folder / "got/result/state").read_text() == "1\n"
+    assert "wrote nothing to otuputs" in project.call("exec", "--keep", "otuputs", "true", status=1).stderr
+    assert project.call("exec", "--cpu", "99", "true", status=2).stderr.startswith("command asks for cpu=99")

@@ -17,7 +17,7 @@ from tanada.environments.env import Env, checked_image
 from tanada.environments.recipe import Recipe, from_conda, lines_of, name_of
 from tanada.errors import InvalidInput, NotFound
 from tanada.tables import locations
-from tanada.yaml_file import YamlFile
+from tanada.yaml_file import COMMAND_LINE, YamlFile
 
 Asset = dict[str, Any]
 DESCRIPTIVE = ("name", "version", "description", "tags", "properties", "id", "creation_context", "stage")
@@ -30,7 +30,7 @@ def blaming(section: Section, key: str) -> Iterator[None]:
     try:
         yield
     except (InvalidInput, NotFound, OSError) as error:
-        if section.file.label and str(error).startswith(f"{section.file.label}:"):
+        if str(error).startswith((f"{section.file.label}:", COMMAND_LINE)):
             raise
         raise section.error(key, str(error)) from None
 

@@ -254,6 +254,8 @@ def value_at(inputs: Section, key: str, port: Asset) -> Any:
         inputs.section(key).finish(["type", "path", "mode"])
         return data_at(inputs.section(key))
     text = inputs.section(key).required("default") if isinstance(inputs.raw(key), dict) else inputs.text(key) or ""
+    if isinstance(inputs.raw(key), dict):
+        inputs.section(key).finish(["type", "default"])
     with assets.blaming(inputs, key):
         return literal(text, port)
 

@@ -61,6 +61,8 @@ def read(
         components.note_settings(root.section("settings"))
         root.finish([*_DESCRIPTIVE, "component", "job_definition"])
         return {**content, "type": "pipeline", "settings": root.section("settings").data}
+    if "provisioning_state" in file.data:  # saved from `show`, which has the settings in both forms
+        file.data.pop("settings", None), file.data.pop("type", None)
     settings = tuning(root)
     root.text("compute")
     root.raw("model"), root.raw("environment")
@@ -87,6 +89,8 @@ def read(
         )
     if content["_code"] and model["type"] == "tanada":
         raise root.error("model", "a model of Tanada's registry scores by itself. Leave out code_configuration.")
+    if not content["_code"] and settings["output_action"] == "summary_only":
+        raise root.error("output_action", "summary_only needs a scoring script, which writes its own files.")
     if not (content["_code"] or content["_environment"] or model["type"] == "tanada"):
         with assets.blaming(root, "model"):
             content["_environment"] = {"_env": assets.mlflow_environment(model)}
@@ -201,6 +205,10 @@ def one_shot(path: str, notes: list[str], without: Sequence[str], workers: int |
     deployment = read(file, notes, without=without)
     if not any("error_threshold" in keys for keys in (file.data, file.data.get("settings") or ())):
         more.setdefault("error_threshold", 0)
+    if deployment["_model"]["type"] != "tanada" and (more.get("keep") or more.get("reading")):
+        raise file.error(
+            (), "a script reads its own files, so it takes neither columns to keep nor options for tables."
+        )
     if more.get("format", "azure") != "azure" and not (name := deployment["output_file_name"]):
         raise file.error(("output_action",), "summary_only writes no predictions, so it has no format.")
     if more.get("format", "azure") != "azure":

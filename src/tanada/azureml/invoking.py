@@ -62,7 +62,7 @@ def invoke(request: Request, notes: list[str]) -> Run[Any]:
         return _pipeline(deployment["_pipeline"], inputs, outputs, notes, described)
     if len(inputs.data) != 1 or len(outputs.data) > 1:
         raise InvalidInput("A model deployment takes one input and at most one output. Give --input FOLDER.")
-    job = deployments.job_of(deployment, _settings(deployment, overrides), notes)
+    job = deployments.job_of(deployment, _settings(deployment, overrides, notes), notes)
     target = next((_target(outputs, key) for key in outputs.data), None)
     if (
         target
@@ -97,7 +97,7 @@ def _as_changes(request: Request, deployment: Asset) -> list[str]:
     return changes
 
 
-def _settings(deployment: Asset, overrides: list[str]) -> dict[str, Any]:
+def _settings(deployment: Asset, overrides: list[str], notes: list[str]) -> dict[str, Any]:
     overrides = [re.sub(r"^compute\.instance_count=", "resources.instance_count=", change) for change in overrides]
     for change in overrides:
         if (key := re.split(r"[.=]", change.removeprefix("settings."))[0]) not in _OVERRIDES or key == "compute":
@@ -107,7 +107,7 @@ def _settings(deployment: Asset, overrides: list[str]) -> dict[str, Any]:
     file = deployments.as_file(deployment)
     if any(change.startswith("resources.instance_count=") for change in overrides):
         (file.data.get("settings") or {}).pop("instance_count", None)
-    return deployments.tuning(Section(document(None, endpoints.in_form(file, overrides), file)))
+    return deployments.tuning(Section(document(None, endpoints.in_form(file, overrides), file), notes=notes))
 
 
 def _source(inputs: Section, key: str) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -87,8 +89,9 @@ class Section:
 
     def path(self, key: str, *, folder: bool | None = None) -> Path:
         """It must exist. A relative one starts at the file's folder, or here if it came from the command line."""
-        text = self.required(key).removeprefix("file:").replace("\\", "/")
-        start = Path.cwd() if self.file.lines.get((*self.at, key)) == 0 else self.file.folder
+        text = self.required(key).removeprefix("file:")
+        is_typed = self.file.lines.get((*self.at, key)) == 0
+        start, text = (Path.cwd(), text) if is_typed else (self.file.folder, text.replace("\\", "/"))
         path = Path(os.path.normpath(start / Path(text).expanduser()))
         if not os.path.exists(path):  # noqa: PTH110 (a name may be too long)
             raise self.error(key, f"{path} does not exist.")
@@ -126,5 +129,14 @@ def document(file: str | None, changes: Sequence[str] = (), start: YamlFile | No
             if not isinstance(place.get(key), dict):
                 place[key] = {}
             place = place[key]
-        place[last], found.lines[keys] = value, 0
+        place[last], found.lines[keys] = _given(value), 0
     return found
+
+
+def _given(text: str) -> Any:
+    """A JSON object stands for a mapping."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if text.startswith("{"):
+            values = json.loads(text, parse_int=str, parse_float=str)
+            return {key: json.dumps(value) if isinstance(value, bool) else value for key, value in values.items()}
+    return text

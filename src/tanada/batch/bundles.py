@@ -14,10 +14,10 @@ from tanada.values.files import pack_folder, stored_file, unpack_folder
 from tanada.values.paths import File, Folder, Keep, build_folder_once
 
 
-def ignoring(folder: Path, *, also: Sequence[str] = (), without: Sequence[str] = ()) -> Keep:
-    """Leaves out what the folder's .amlignore, or else its .gitignore, names; the patterns `also`; and some paths."""
+def ignoring(folder: Path, *, without: Sequence[str] = ()) -> Keep:
+    """Leaves out what the folder's .amlignore, or else its .gitignore, names, and the paths `without`."""
     file = next((path for name in (".amlignore", ".gitignore") if (path := folder / name).is_file()), None)
-    lines = [*also, *(file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file else ())]
+    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines() if file else []
     left_out = {os.path.normpath(path) for path in without}
     if not lines:
         return lambda name, entry: entry.path not in left_out

@@ -23,7 +23,7 @@ def as_table(parts: list[Part], scorer: Scorer) -> pa.Table:
 
     files = [file for part in parts if Path(file := readable(part.content)).stat().st_size]
     if not scorer.model:
-        return Dataset(files, format="jsonl").to_arrow()
+        return (Dataset(files, format="jsonl") if files else Dataset({"prediction": []})).to_arrow()
     return joined([_of_streams(file, 1 / len(files)) for file in files], "the predictions", warn_mixed)
 
 
@@ -43,14 +43,25 @@ def _of_streams(file: str, share: float) -> pa.Table:
     return spool.spooled(table.combine_chunks().to_batches(), table.schema, share)  # many tiny pieces are slow
 
 
-def appended(earlier: Path, new: Path, format: Format, label: str) -> Path:
+def appended(earlier: Path, new: Path, format: Format, label: str, changed: set[str]) -> Path:
+    """The earlier rows of the `changed` files are dropped, where a column says which they are."""
     both = new.with_name(f"both.{format}")
-    if format == "parquet":
+    if not (earlier.stat().st_size and new.stat().st_size):
+        return new if new.stat().st_size else shutil.copyfile(earlier, both)
+    names_source = bool(changed) and format != "azure" and Dataset(new, format=format).columns[0] == "source"
+    if changed and not names_source:
+        print(f"{len(changed):,} files had changed. Their earlier rows stay, since no column names their source.")
+    if format == "parquet" or names_source:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
         from tanada.tables.json_lines import warn_mixed
         from tanada.tables.reading import joined
 
-        tables = [Dataset(path, format="parquet").to_arrow() for path in (earlier, new)]
+        tables = [Dataset(path, format=format).to_arrow() for path in (earlier, new)]
         _require_same([table.column_names for table in tables], label)
+        if names_source:
+            tables[0] = tables[0].filter(pc.invert(pc.is_in(tables[0]["source"].cast(pa.string()), pa.array(changed))))
         Dataset(joined(tables, label, warn_mixed)).write(both)
         return both
     shutil.copyfile(earlier, both)

@@ -45,9 +45,10 @@ class Options(NamedTuple):
     cpu: float = 1
     memory: str | None = None
     secrets: Sequence[str] = ()
-    glob: str | None = None
+    glob: str | None = None  # a pattern on each line
     keep: Sequence[str] = ()
-    series: str | None = None  # score only the files that earlier jobs with this tag did not
+    series: str | None = None  # where the files that it scores are remembered
+    only_new: bool = False
     overwrite: bool = False
     reading: Sequence[tuple[str, Any]] = ()  # the options of td.Dataset
 
@@ -67,6 +68,7 @@ class Listing(NamedTuple):
     total: int
     work: str  # where the script writes its own files
     listed_at: float
+    stamps: File | None  # for `only_new`: a JSON object of the files as they were
 
 
 class Chunk(NamedTuple):
@@ -102,8 +104,6 @@ class Summary(NamedTuple):
     predictions: File | None
     files: Folder | None
     failures: File | None  # JSON lines of `source` and `error`
-    manifest: File
-    listed_at: float
 
 
 class Job(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any
 from tanada.batch import bundles, history, output
 from tanada.batch.job import Chunk, Failure, JobFailed, Listing, Options, Schedule, Scorer, Source
 from tanada.engine import access
-from tanada.errors import InvalidInput
+from tanada.errors import InvalidInput, listed
 from tanada.flow import pace
 from tanada.flow.operator import operator
 from tanada.models.model import Model
@@ -37,17 +37,22 @@ def find(source: Source, scorer: Scorer, options: Options, target: str | None) -
     work.mkdir(exist_ok=True)
     tables: list[Dataset[Any]] = []
     failures: list[Failure] = []
+    stamps = None
     if isinstance(source, Dataset):
-        if scorer.model is None:
-            raise JobFailed("A scoring script takes files. Give it a td.Folder, a td.File or a path.")
+        if scorer.model is None or options.glob:
+            raise JobFailed("A scoring script, and glob, take files. Give a td.Folder, a td.File or a path.")
         root, batches = "", _slices(source, "", scorer.model, options, tables)
     else:
-        root, names = _files(source, scorer, options, target, work)
-        if options.series:
-            names = history.new_files(root, names, options.series)
-        batches = (
-            _of_tables(root, names, scorer.model, options, tables, failures) if scorer.model else _cut(names, options)
-        )
+        past = history.History(options.series) if options.series else None
+        without = [str(access.home()), *(past.outputs if past else ()), *([target] if target else ())]
+        root, names = _files(source, scorer, options, without, work.parent, failures)
+        if past and options.only_new:
+            if target and options.file_name:
+                past.check_appending(f"{target}/{options.file_name}", options)
+            names = list(new := past.new_files(root, names))
+            (stamps := access.host.io.scratch() / "stamps.json").write_text(json.dumps(new))
+        model = scorer.model
+        batches = _of_tables(root, names, model, options, tables, failures) if model else _cut(names, options)
     ends, total = [0], 0
     with (manifest := access.host.io.scratch() / "manifest.jsonl").open("wb") as file:
         for batch in batches:
@@ -56,7 +61,9 @@ def find(source: Source, scorer: Scorer, options: Options, target: str | None) -
     access.host.ask("tally", {pace.TOTAL: total + len(failures), pace.SCORED: 0, pace.FAILED: len(failures)})
     output.check_failures(len(failures), failures, options)
     chunks = [Chunk(ends[start], ends[stop]) for start, stop in chunk_ranges(len(ends) - 1, options.workers)]
-    listing = Listing(root, File(manifest), tables, failures, total, str(work), listed_at)
+    listing = Listing(
+        root, File(manifest), tables, failures, total, str(work), listed_at, File(stamps) if stamps else None
+    )
     return Schedule(listing, chunks, list(range(min(options.workers, len(chunks)))))
 
 
@@ -68,31 +75,55 @@ def chunk_ranges(batches: int, workers: int) -> Iterator[tuple[int, int]]:
         yield start, (start := start + size)
 
 
-def _files(source: str | File | Folder, scorer: Scorer, options: Options, target: str | None, work: Path) -> Any:
+def _files(
+    source: str | File | Folder,
+    scorer: Scorer,
+    options: Options,
+    without: list[str],
+    own: Path,
+    failures: list[Failure],
+) -> tuple[str, list[str]]:
     """The folder or URL that holds the files, and their names below it in order."""
     if isinstance(source, Folder):
         source = str(bundles.unpacked(source))
     elif isinstance(source, File):
-        source = str(source) if "blob" not in source.stored[1] else _kept(source, work.parent)
+        source = str(source) if "blob" not in source.stored[1] else _kept(source, own)
+    matches = _matcher(options.glob) if options.glob else lambda name: True
     if locations.is_url(source):
         root, names = _remote(source)
     elif Path(source).is_dir():
-        root = source
-        # A model gets no bookkeeping files. A script gets what Azure would give it.
-        without = [str(access.home()), *([target] if target else [])]
-        keep = bundles.ignoring(Path(root), also=[".*", "_SUCCESS", "~$*"] * bool(scorer.model), without=without)
-        with locations.reaching(root):
-            names = [name for name, entry in walk(root, keep=keep) if entry.is_file()]
-        if target == root and options.file_name in names:
-            names.remove(options.file_name)
+        root, (names, broken) = source, _local(source, without, for_model=bool(scorer.model))
+        failures += [Failure(name, "It is a link that leads nowhere.") for name in broken if matches(name)]
     else:
         check_input(source)
-        return str(Path(source).parent), [Path(source).name]
-    chosen = list(filter(_matcher(options.glob), names)) if options.glob else names
-    if not chosen and not options.series:
-        reason = f'None of its {len(names):,} files match "{options.glob}"' if names else "It holds no files"
+        root, names = str(Path(source).parent), [Path(source).name]
+    chosen = list(filter(matches, names)) if options.glob else names
+    if not chosen and not options.only_new:
+        reason = f"None of its {len(names):,} files match {options.glob!r}" if names else "It holds no files"
         raise JobFailed(f"There is nothing to score in {locations.label(source)}. {reason}.")
     return root, chosen
+
+
+def _local(root: str, without: list[str], *, for_model: bool) -> tuple[list[str], list[str]]:
+    """The files, and the broken links. A model gets no bookkeeping files; a script gets what Azure would give it."""
+    wanted, ignored, broken = bundles.ignoring(Path(root)), list[str](), list[str]()
+    left_out = set(without)
+
+    def keep(name: str, entry: os.DirEntry[str]) -> bool:
+        if entry.path in left_out or (for_model and entry.name.startswith((".", "_SUCCESS", "~$"))):
+            return False
+        if not wanted(name, entry):
+            ignored.append(name)
+            return False
+        if entry.is_symlink() and not Path(entry.path).exists():
+            broken.append(name)
+        return True
+
+    with locations.reaching(root):
+        names = [name for name, entry in walk(root, keep=keep) if entry.is_file()]
+    if ignored:
+        print(f"The input's .amlignore or .gitignore leaves out {listed(ignored, 3)}.")
+    return names, broken
 
 
 def check_input(source: str) -> None:
@@ -123,7 +154,7 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     try:
-        return GitIgnoreSpec.from_lines([pattern]).match_file
+        return GitIgnoreSpec.from_lines(pattern.splitlines()).match_file
     except ValueError as error:
         raise JobFailed(f"--glob: {error}.") from None
 
@@ -168,7 +199,14 @@ def read_table(location: str, model: Model, options: Options) -> Dataset[Any]:
         return rows
     texts = [column.name for column in model.signature.inputs or () if column.kind == "text"]
     kept = [name for name in options.keep if name not in model.signature.input_names and model.signature.inputs]
-    return rows.conformed([Column(name, "text", optional=True) for name in [*texts, *kept]])
+    rows = rows.conformed([Column(name, "text", optional=True) for name in [*texts, *kept]])
+    table = rows.to_arrow()
+    if gappy := [name for name in kept if table[name].null_count]:  # NA may be Namibia
+        again: Dataset[Any] = Dataset(location, **{**dict(options.reading), "missing": []})
+        written = again.conformed([Column(name, "text", optional=True) for name in gappy]).to_arrow()
+        for name in gappy:
+            table = table.set_column(table.column_names.index(name), name, written[name])
+    return Dataset(table)
 
 
 def _slices(rows: Dataset[Any], name: str, model: Model, options: Options, tables: list[Dataset[Any]]) -> Iterator[Any]:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tanada.batch.bundles import readable
+from tanada.batch.history import History
 from tanada.batch.job import Failure, JobFailed, Listing, Options, Part, Scorer, Summary
 from tanada.engine import access
 from tanada.engine.logbook import log_artifact
@@ -21,13 +26,17 @@ _MOST_SHOWN = 10
 
 
 def check_free(target: str | None, options: Options) -> None:
-    """Refuses, before any work, an output that would overwrite another."""
+    """Refuses, before any work, an output that cannot be written or would overwrite another."""
     locations.refuse_credentials(target or "")
     if target and not locations.is_url(target):
         holder = next(path for path in (Path(target), *Path(target).parents) if path.exists())
-        if not holder.is_dir():
-            raise InvalidInput(f"The output must be a folder, but {holder} is a file.")
-    if target and options.file_name and not (options.overwrite or options.series):
+        if not holder.is_dir() or (holder != Path(target) and locations.format_of(target)):
+            raise InvalidInput(f"The output is a folder, in which the predictions get their own name, not {target}.")
+        try:
+            tempfile.TemporaryFile(dir=holder).close()
+        except OSError as error:
+            raise InvalidInput(f"Cannot write to {holder}: {error.strerror}. Choose another output.") from None
+    if target and options.file_name and not (options.overwrite or options.only_new):
         _refuse_existing(f"{target}/{options.file_name}")
 
 
@@ -41,8 +50,12 @@ def _refuse_existing(location: str) -> None:
 
 def check_failures(count: int, failures: Sequence[Failure], options: Options) -> None:
     if 0 <= options.error_threshold < count:
+        in_rows = options.format != "azure" and any(re.search(r"row \d+$", failure.source) for failure in failures)
+        advice = (
+            "\nAfter mending a table, start a new job: tanada resume may go on with the rows as they were." * in_rows
+        )
         raise JobFailed(
-            f"{count:,} failed, and the error threshold is {options.error_threshold}.\n{described(failures)}"
+            f"{count:,} failed, and the error threshold is {options.error_threshold}.\n{described(failures)}{advice}"
         )
 
 
@@ -101,14 +114,11 @@ def merge(parts: list[Part], listing: Listing, scorer: Scorer, options: Options,
     work, predictions = Path(listing.work), None
     if options.file_name and (work / options.file_name).exists():
         raise JobFailed(f"The script wrote {options.file_name} itself. Set output_action to summary_only.")
-    written = copy_into(work, target, overwrite=options.overwrite) if target else []
+    path = scratch / "new" / (options.file_name or "nothing")
     if options.file_name and parts:
-        path = scratch / "new" / options.file_name
         _write(parts, scorer, options, path)
         predictions = None if target else File(path)
-        if target:
-            _publish(path, f"{target}/{options.file_name}", options)
-            written.append(options.file_name)
+    written = _deliver(path, listing, failures, options, target) if target else []
     failed = sum(failure.items for failure in failures)
     if failures:
         print(f"{failed:,} failed, which the error threshold allows.")
@@ -121,14 +131,13 @@ def merge(parts: list[Part], listing: Listing, scorer: Scorer, options: Options,
         predictions,
         Folder(work) if not target and any(work.iterdir()) else None,
         write_failures(failures, scratch / "failures.jsonl") if failures else None,
-        listing.manifest,
-        listing.listed_at,
     )
 
 
 def _write(parts: list[Part], scorer: Scorer, options: Options, path: Path) -> None:
     path.parent.mkdir()
-    if options.format == "azure" or (options.format == "jsonl" and not scorer.model):
+    is_empty = not any(part.rows for part in parts)
+    if not scorer.model and (options.format in ("azure", "jsonl") or (options.format == "csv" and is_empty)):
         with path.open("wb") as file:
             for part in parts:
                 with Path(readable(part.content)).open("rb") as content:
@@ -140,20 +149,50 @@ def _write(parts: list[Part], scorer: Scorer, options: Options, path: Path) -> N
         draft.rename(path)
 
 
-def _publish(new: Path, location: str, options: Options) -> None:
+def _deliver(new: Path, listing: Listing, failures: list[Failure], options: Options, target: str) -> list[str]:
+    """Gives the names of the files that it wrote. The jobs of a series take turns, so that no file is added twice."""
+    assert access.host is not None
+    run_id, location = access.host.io.run_id, f"{target}/{options.file_name}"
+    with History.locked(options.series) if options.series else contextlib.nullcontext() as past:
+        stamps = _stamps(listing, failures) if past else {}
+        changed = past.scored_before(stamps, run_id) if past and options.only_new else set()
+        written = copy_into(Path(listing.work), target, overwrite=options.overwrite)
+        if new.exists():
+            _publish(new, location, options, changed)
+            written.append(new.name)
+        if past:
+            past.add(stamps, {f"{target}/{name}": options.format for name in written}, run_id)
+    return written
+
+
+def _stamps(listing: Listing, failures: list[Failure]) -> dict[str, Any]:
+    """Of the files that were scored."""
+    if listing.stamps:
+        stamps = json.loads(Path(readable(listing.stamps)).read_bytes())
+    else:
+        batches = map(json.loads, Path(readable(listing.manifest)).read_bytes().splitlines())
+        names = (name for batch in batches for name in (batch if isinstance(batch, list) else [batch["source"]]))
+        stamps = dict.fromkeys(names, listing.listed_at)
+    for failure in failures:
+        if failure.whole_file:
+            stamps.pop(failure.source, None)
+    return stamps  # type: ignore[no-any-return]
+
+
+def _publish(new: Path, location: str, options: Options, changed: set[str]) -> None:
     """The digest is noted first, so that a step which dies just after publishing does not append twice."""
     note = access.checkpoint_dir() / "published"
     earlier = _local_copy(location, new.parent.parent) if locations.exists(location) else None
     if earlier and note.exists() and note.read_text() == content_digest(str(earlier)):
         return
-    if earlier and options.series and not options.overwrite:
+    if earlier and options.only_new and not options.overwrite:
         from tanada.batch.formats import appended
 
-        new = appended(earlier, new, options.format, locations.label(location))
+        new = appended(earlier, new, options.format, locations.label(location), changed)
     note.write_text(content_digest(str(new)))
     with locations.reaching(location, "write"), locations.replacing(location) as draft:
         shutil.move(new, draft)
-        if not (options.overwrite or options.series):
+        if not (options.overwrite or options.only_new):
             _refuse_existing(location)
 
 
@@ -163,8 +202,6 @@ def _local_copy(location: str, folder: Path) -> Path:
 
 def copy_into(folder: Path, target: str, *, overwrite: bool) -> list[str]:
     """Gives the names of the files. Nothing is copied if a file would replace another with other content."""
-    import tempfile
-
     files = {f"{target}/{name}": entry.path for name, entry in walk(str(folder)) if entry.is_file()}
     for location, path in files.items():
         if not overwrite and locations.exists(location):

@@ -66,17 +66,20 @@ class _Scoring:
     def __init__(self, script: Script, root: str, options: Options, journal: Journal) -> None:
         self._script, self._root, self._options, self._journal = script, root, options, journal
         self._is_remote = locations.is_url(root)
+        self._folder = str(script.folder / "fetched") if self._is_remote else root
         self._failures: list[Failure] = []
         self._failed = 0
         self._reported = time.monotonic()
 
     def take(self, waiting: deque[tuple[int, Any]]) -> None:
-        """Mini-batches go to the script together, but for those that must be fetched, until one fails."""
+        """Mini-batches go to the script together, until one fails. Some need a look each, and go one by one."""
+        one_by_one = self._is_remote or (self._options.only_new and not self._script.counts_by_itself)
         while waiting:
             try:
-                for answer in self._run([batch for _, batch in waiting][: 1 if self._is_remote else None]):
+                answers = [*self._run([waiting[0][1]])] if one_by_one else self._run([batch for _, batch in waiting])
+                for answer in answers:
                     number, batch = waiting.popleft()
-                    self._record(number, [self._outcome(batch, *answer)])
+                    self._record(number, list(self._outcomes(batch, *answer)))
             except CallFailed as failure:
                 number, batch = waiting.popleft()
                 self._record(number, list(self._recover(batch, str(failure), self._options.max_retries)))
@@ -105,11 +108,18 @@ class _Scoring:
             except CallFailed as failure:
                 error = str(failure)
             else:
-                yield self._outcome(batch, *answer)
+                yield from self._outcomes(batch, *answer)
                 return
-        if _size(batch) <= 1:
+        if _size(batch) > 1:
+            yield from self._in_pieces(batch)
+        elif rows := self._as_rows(batch):  # a bad cell costs one row, also in a table that was not split
+            outcomes = list(self._in_pieces(rows))
+            yield from (outcome._replace(scored=0) for outcome in outcomes)
+            yield Outcome(b"", 0, int(any(outcome.scored for outcome in outcomes)), [])
+        else:
             yield Outcome(b"", 0, 0, [self._noted(Failure(_label(batch), error, 1, isinstance(batch, list)))])
-            return
+
+    def _in_pieces(self, batch: Any) -> Iterator[Outcome]:
         for piece in _pieces(batch, _size(batch)):
             if 0 <= self._options.error_threshold < self._failed - _MOST_PRINTED:
                 self.report()  # the job is lost, and a table can have a great many bad rows
@@ -118,27 +128,38 @@ class _Scoring:
             except CallFailed as failure:
                 yield from self._recover(piece, str(failure), 0)
             else:
-                yield self._outcome(piece, *answer)
+                yield from self._outcomes(piece, *answer)
 
-    def _outcome(self, batch: Any, rows: int, content: bytes) -> Outcome:
+    def _as_rows(self, batch: Any) -> dict[str, Any] | None:
+        """A file as a slice of all its rows, if it is a table that the model can read."""
+        if isinstance(batch, list) and self._script.takes_rows:
+            whole = {"root": self._folder, "source": batch[0], "start": 0, "stop": None}
+            with contextlib.suppress(CallFailed):
+                [(count, _)] = self._script.run([whole])
+                return {**whole, "stop": count} if count else None
+        return None
+
+    def _outcomes(self, batch: Any, rows: int, content: bytes) -> Iterator[Outcome]:
         size = _size(batch)
         if rows >= size or self._script.counts_by_itself:
-            return Outcome(content, rows, size, [])
-        reason = f"run() gave {rows} row{'s' * (rows != 1)} for {size} file{'s' * (size != 1)}."
-        return Outcome(content, rows, rows, [self._noted(Failure(_label(batch), reason, size - rows, size == 1))])
+            yield Outcome(content, rows, size, [])
+        elif self._options.only_new and size > 1:  # the next job must know which files to take again
+            yield from self._in_pieces(batch)
+        else:
+            reason = f"run() gave {rows} row{'s' * (rows != 1)} for {size} file{'s' * (size != 1)}."
+            yield Outcome(content, rows, rows, [self._noted(Failure(_label(batch), reason, size - rows, size == 1))])
 
     def _run(self, batches: list[Any]) -> Iterator[tuple[int, bytes]]:
-        folder = self._script.folder / "fetched"
-        if self._is_remote:
+        root, folder = self._folder, Path(self._folder)
+        if self._is_remote and isinstance(batches[0], list):
             shutil.rmtree(folder, ignore_errors=True)
-            for name in (name for batch in batches if isinstance(batch, list) for name in batch):
+            for name in batches[0]:
                 if not (target := folder / name).resolve().is_relative_to(folder.resolve()):
                     raise CallFailed(f"The name {name} leads out of the input's folder.")
                 try:
                     locations.fetch(f"{self._root}/{name}", target)
                 except InvalidInput as error:
                     raise CallFailed(str(error)) from None
-        root = str(folder) if self._is_remote else self._root
         return self._script.run([{"root": root, "names": each} if isinstance(each, list) else each for each in batches])
 
     def _noted(self, failure: Failure) -> Failure:

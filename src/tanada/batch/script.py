@@ -20,6 +20,7 @@ from typing import Any
 from tanada.batch import bundles
 from tanada.batch.job import JobFailed, Listing, Options, Scorer
 from tanada.engine import access, family
+from tanada.engine.secrets import Masker
 from tanada.environments import runtime
 from tanada.environments.build import build
 from tanada.environments.env import Env
@@ -60,6 +61,7 @@ class Script:
         self._received = bytearray()
         self._is_busy = False  # with mini-batches whose answers nobody will read
         self.counts_by_itself = scorer.script is None  # Tanada's own scripts raise for a file that they cannot score
+        self.takes_rows = scorer.model is not None
         self._tables = [bundles.readable(table) for table in listing.tables]
         # Azure allows this long for init(), and nothing is known of shutdown().
         self._patience = None if options.timeout is None else 3 * options.timeout + 30
@@ -104,7 +106,9 @@ class Script:
         scorer, options, listing = self._scorer, self._options, self._listing
         built = self._env.built if self._env else None
         if built:
-            runtime.check_python(built, "Scoring", runtime.OLDEST_PYTHON if scorer.model else OLDEST_PYTHON)
+            runtime.check_python(
+                built.python_version, "Scoring", runtime.OLDEST_PYTHON if scorer.model else OLDEST_PYTHON
+            )
         work = Path(tempfile.mkdtemp(dir=self.folder))
         read, path = [str(SCRIPTS), *self._tables, *([] if is_url(listing.root) else [listing.root])], []
         variables = {**self._tracking.variables, "AZUREML_BI_OUTPUT_PATH": listing.work}
@@ -165,7 +169,7 @@ class Script:
         answer, content = json.loads(self._receive(sizes[0], deadline)), self._receive(sizes[1], deadline)
         if "error" in answer:
             self._is_busy = False
-            raise CallFailed(answer["error"])
+            raise CallFailed(Masker(os.environ[name] for name in self._options.secrets).mask(answer["error"]))
         return answer["rows"], content
 
     def _receive(self, size: int, deadline: float) -> bytes:

@@ -11,6 +11,7 @@ from tanada.batch.scoring import score, shutdown
 from tanada.environments.env import Env
 from tanada.flow.decorated import TRACE
 from tanada.flow.workflow import built_in
+from tanada.store.records import Link
 
 
 @built_in("batch")
@@ -24,6 +25,13 @@ def scored(source: Any, scorer: Scorer, options: Options, env: Env | None, outpu
     """The futures of the parts, of the listing, and of the end of the scripts."""
     trace = TRACE.get()
     assert trace is not None
+    is_known = isinstance(scorer, Scorer) and scorer.model is not None and scorer.version
+    places = [
+        ("input", "file", source),
+        ("input", "model", is_known and f"{scorer.name}:{scorer.version}"),
+        ("output", "file", output),
+    ]
+    trace.links += [Link("", *place) for place in places if isinstance(place[2], str)]
     group = f"batch-{len(trace.nodes)}"
     needs: Any = {"cpu": options.cpu, "memory": options.memory, "secrets": options.secrets, "workers": options.workers}
     schedule = find.in_group(group, secrets=options.secrets)(source, scorer, options, output)

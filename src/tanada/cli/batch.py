@@ -8,11 +8,14 @@ from typing import Any
 
 import click
 
+from tanada.cli import views
 from tanada.cli.output import prints_record
 from tanada.cli.running import describes_run, given_options, report
 from tanada.errors import InvalidInput
 
 _SOURCES = (".py", ".sh", ".r", ".jl", ".ipynb")
+_OWN = ("cpu", "env", "memory", "output", "retries", "timeout")
+_READING = ("encoding", "delimiter", "header_line", "decimal", "day_first")
 _MOST_SIBLINGS = 200
 
 
@@ -21,7 +24,7 @@ def _needs(command: Any) -> Any:
         click.option("--env", metavar="FILE", help="A conda.yml, a requirements file or a Dockerfile."),
         click.option("--image", help="A container image."),
         click.option(
-            "--cpu", type=click.FloatRange(0.01), help="CPUs, and threads of numerical libraries, per process: 1."
+            "--cpu", type=click.FloatRange(0.01, 1e6), help="CPUs, and threads of numerical libraries, per process: 1."
         ),
         click.option("--memory", metavar="SIZE", help="Memory per process, such as 4GB."),
         click.option("--secret", "secrets", metavar="NAME", multiple=True, help="Pass a secret. Repeatable."),
@@ -46,7 +49,7 @@ def _environment(file: str | None, image: str | None) -> Any:
 @click.command(name="exec", context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, required=True, metavar="-- PROGRAM [ARGUMENT]...")
 @click.option("--keep", metavar="FOLDER", help="The folder that it writes, if not $TANADA_OUTPUT or ./outputs.")
-@click.option("--timeout", type=click.FloatRange(0.001), metavar="SECONDS")
+@click.option("--timeout", type=click.FloatRange(0.001, 1e9), metavar="SECONDS")
 @click.option("--retries", type=click.IntRange(0))
 @_needs
 @describes_run
@@ -71,7 +74,7 @@ def exec(words: tuple[str, ...], detach: bool, output: str, query: str | None, *
     workflow = program.options(
         **{"name": scripts[0].name if scripts else Path(words[0]).name, **described}, include=include
     )
-    report(lambda: (workflow.submit if detach else workflow.run)(list(words), **inputs), output, query)
+    report(lambda: (workflow.submit if detach else workflow.run)(list(words), **inputs), output, query, _with_output)
 
 
 @click.command()
@@ -80,15 +83,19 @@ def exec(words: tuple[str, ...], detach: bool, output: str, query: str | None, *
 @click.option("--output", "target", required=True, metavar="DIR", help="The folder for the predictions.")
 @click.option("--format", type=click.Choice(["csv", "jsonl", "parquet", "azure"]), help="csv; azure for a deployment.")
 @click.option("--workers", type=click.IntRange(1), help="One per CPU, or as the deployment says.")
-@click.option("--glob", metavar="PATTERN", help="Only these files, such as '*.png' or '2027/**'.")
+@click.option("--glob", metavar="PATTERN", multiple=True, help="Only these files, such as '*.png'. Repeatable.")
 @click.option("--only-new", is_flag=True, help="Only files that no earlier job scored. Their rows are appended.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 @click.option("--keep", metavar="COLUMN,...", help="Copy these columns of a table into the output.")
-@click.option("--encoding", help="Of tables that are not UTF-8, such as cp932.")
+@click.option("--input.encoding", "--encoding", "encoding", help="Of tables that are not UTF-8, such as cp932.")
+@click.option("--input.delimiter", "delimiter", help="This and the next three are for tables that are not clear.")
+@click.option("--input.header-line", "header_line", type=int)
+@click.option("--input.decimal", "decimal")
+@click.option("--input.day-first", "day_first", type=bool)
 @click.option("--error-threshold", type=click.IntRange(-1), metavar="N", help="Failures to allow; -1 for any number.")
 @click.option("--mini-batch-size", type=click.IntRange(1), metavar="N", help="Files, or rows, per call.")
 @click.option("--max-retries", type=click.IntRange(0), metavar="N", help="Per mini-batch.")
-@click.option("--timeout", type=click.FloatRange(0.001), metavar="SECONDS", help="Per mini-batch.")
+@click.option("--timeout", type=click.FloatRange(0.001, 1e9), metavar="SECONDS", help="Per mini-batch.")
 @_needs
 @describes_run
 @click.option(
@@ -111,22 +118,28 @@ def batch(scorer: str, source: str, target: str, detach: bool, output: str, quer
     valid_query(query)
     source, target, notes = absolute(source), absolute(target).rstrip("/") or "/", list[str]()
     described = given_options({name: options.pop(name) for name in ("name", "tags", "notes")})
-    env, only_new = _environment(options.pop("env"), options.pop("image")), options.pop("only_new")
+    env = _environment(options.pop("env"), options.pop("image"))
     options["keep"] = [name.strip() for name in options["keep"].split(",")] if options["keep"] else None
-    options["reading"] = list(Reading(encoding=options.pop("encoding")).given().items())
+    reading = Reading(**{name: options.pop(name) for name in _READING})
+    options |= {"reading": list(reading.given().items()), "glob": "\n".join(options["glob"])}
     workers = options.pop("workers")
     chosen = {name: value for name, value in options.items() if value or type(value) is int}
     job, series = _job(scorer, env, workers, chosen, notes, [source, target])
-    series = history.series_of(series, source)
-    job = job._replace(options=job.options._replace(series=series if only_new else None))
+    job = job._replace(options=job.options._replace(series=history.series_of(series, source)))
     print(*notes, sep="\n", end="\n" * bool(notes), file=sys.stderr)
     described = {
         "name": Path(scorer).name,
         **described,
-        "tags": {**described.get("tags", {}), history.TAG: series},
         "notes": "\n".join([*filter(None, [described.get("notes")]), *notes]),
     }
     report(lambda: start(job, source, target, wait=not detach, **described), output, query, _summary)
+
+
+def _with_output(run: dict[str, Any]) -> str:
+    shown = views.one_run(
+        {**run, "result": None, "params": {name: value for name, value in run["params"].items() if name not in _OWN}}
+    )
+    return shown + f"\n\nGet its output with: tanada runs download {run['id']} FOLDER" * bool(run["result"])
 
 
 def _job(
@@ -145,10 +158,6 @@ def _job(
     from tanada.azureml.deployments import one_shot
 
     job = one_shot(scorer, notes, without, workers, **chosen)
-    if not job.scorer.model and (unused := {"keep", "reading"} & set(chosen)):
-        raise InvalidInput(
-            f"--{min(unused).replace('reading', 'encoding')} is for a model. A script reads its own files."
-        )
     return job._replace(env=env or job.env), str(Path(scorer).absolute())
 
 
@@ -156,8 +165,9 @@ def _summary(run: dict[str, Any]) -> str:
     result = run["result"]
     if result is None:
         return f"Run {run['id']} has started. Follow it with: tanada runs logs --follow {run['id']}"
-    where = f"{result['rows']:,} rows went to {result['output']}" if result["written"] else "Nothing was written"
-    lines = [f"Scored {result['scored']:,}, and {result['failed']:,} failed. {where}."]
+    went = f"{result['rows']:,} rows" if run["params"]["options.file_name"] else f"{len(result['written']):,} files"
+    where = f"{went} went to {result['output']}" if result["written"] else "Nothing was written"
+    lines = [f"{where}. {result['failed']:,} failed."]
     if result["failures"]:
         from tanada.batch.output import described, read_failures
         from tanada.flow.experiments import get_run

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from tanada.cli import views
+from tanada.cli.download import download
 from tanada.cli.output import prints_record, show
 from tanada.cli.running import parse_tags
 
@@ -114,3 +115,6 @@ def delete(run_ids: tuple[str, ...], output: str, query: str | None) -> None:
         run.delete()
     ids = [run.id for run in found]
     show({"deleted": ids}, output, query, lambda _: f"Deleted {', '.join(ids)}. Free their files with: tanada gc")
+
+
+runs.add_command(download)

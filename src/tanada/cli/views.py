@@ -49,15 +49,26 @@ def one_run(run: dict[str, Any]) -> str:
     outputs = {name.removeprefix("result."): value for name, value in result.items()}
     sections = [
         table(row for row in head if row[1]),
-        _section("Params", list(run["params"].items())),
+        _section("Params", [row for row in run["params"].items() if row[1] is not None or run["kind"] == "workflow"]),
+        _section(
+            "Inputs",
+            [row for row in flattened(run.get("inputs", {})).items() if row[0] not in run["params"] and row[1]],
+        ),
         _section("Metrics", list(run["metrics"].items())),
-        _section("Result", [row for row in outputs.items() if row[0] not in run["metrics"]]),
+        _section("Result", [row for row in outputs.items() if row[0] not in run["metrics"] and row[1] is not None]),
         _section("Steps", _steps(run.get("steps", []))),
+        _section("Environments", _environments(run.get("steps", []))),
         _section("Artifacts", [(name, _place(value)) for name, value in run.get("artifacts", {}).items()]),
         _section("Lineage", [(link["role"], link["kind"], link["name"]) for link in _distinct(run.get("lineage", []))]),
         f"Error\n{run['error']}" if run["error"] and "steps" in run else "",
     ]
     return "\n\n".join(filter(None, sections))
+
+
+def _environments(steps: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
+    built = [step for step in steps if isinstance(step["output"], dict) and step["output"].get("type") == "environment"]
+    parts = "image", "conda", "pip"
+    return [(step["name"], part, step["output"][part]) for step in built for part in parts if step["output"].get(part)]
 
 
 def _place(value: Any) -> Any:

@@ -18,6 +18,8 @@ from tanada.values.channel import ValueIO
 from tanada.values.encoded import Encoded
 from tanada.values.fingerprint import Fingerprint, fingerprint
 
+_PORTABLE = "tanada.values.portable"
+
 
 class Runnable(Protocol):
     @property
@@ -36,7 +38,7 @@ def pack(operator: Runnable, *, foreign: bool) -> tuple[Code, set[str]]:
     found = _fingerprint(operator)
     parcel = operator, found.named, found.late_modules
     code = Code(
-        pickled=_portable(parcel) if foreign else usercode.dumps(parcel, with_modules=False),
+        pickled=_portable(parcel, foreign=True) if foreign else usercode.dumps(parcel, with_modules=False),
         with_modules=bytes if foreign else functools.partial(_with_modules, parcel),
         digest=found.digest,
         parts=found.parts,
@@ -49,16 +51,16 @@ def pack(operator: Runnable, *, foreign: bool) -> tuple[Code, set[str]]:
     return code, found.files
 
 
-def _portable(parcel: Any) -> bytes:
+def _portable(parcel: Any, *, foreign: bool) -> bytes:
     from tanada.values import portable
 
-    return portable.dumps(parcel)
+    return portable.dumps(parcel, foreign=foreign)
 
 
 def _with_modules(parcel: Any) -> bytes:
     """Empty if the modules hold something that cannot be pickled."""
     try:
-        return usercode.dumps(parcel, with_modules=True)
+        return _portable(parcel, foreign=False)
     except Exception:
         return b""
 
@@ -71,6 +73,7 @@ def sealed(code: Code) -> Code:
 class Unpacked(NamedTuple):
     operator: Runnable
     classes: dict[str, Any]  # the user's own that it reaches, by name
+    modules: dict[str, Any]  # the user's modules, where they came with it
 
 
 def _differs(operator: Runnable, parts: dict[str, str]) -> bool:
@@ -78,10 +81,16 @@ def _differs(operator: Runnable, parts: dict[str, str]) -> bool:
     return any(parts.get(name, digest) != digest for name, digest in _fingerprint(operator).parts.items())
 
 
+def use_modules(modules: dict[str, Any]) -> None:
+    if portable := sys.modules.get(_PORTABLE):  # else no operator has brought any
+        portable.put_in_place(modules)
+
+
 def unpack(load: Load, ask: Callable[..., Any]) -> Unpacked:
     for file, lines in load.cells.items():
         linecache.cache[file] = (0, None, lines, file)
     parcel, problem = None, None
+    use_modules({})
     try:
         parcel = pickle.loads(load.pickled)
     except Exception as error:
@@ -93,7 +102,7 @@ def unpack(load: Load, ask: Callable[..., Any]) -> Unpacked:
         elif problem:
             raise problem
     assert parcel is not None
-    operator, named, late_modules = parcel
+    operator, named, _ = parcel
     publish(named)
-    sys.modules.update(late_modules)
-    return Unpacked(operator, {name.rpartition(".")[2]: value for (_, name), value in named.items()})
+    modules = portable.brought() if (portable := sys.modules.get(_PORTABLE)) else {}
+    return Unpacked(operator, {name.rpartition(".")[2]: value for (_, name), value in named.items()}, modules)

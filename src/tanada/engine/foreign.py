@@ -32,7 +32,7 @@ class Foreign(NamedTuple):
     @classmethod
     def of(cls, tasks: list[Task], begin: Begin, folder: str, passed: tuple[str, ...]) -> Foreign:
         kind, built = tasks[0].kind, Built(**tasks[0].arguments[ENVIRONMENT]["built"])
-        runtime.check_python(built, f"The operator {kind.name}")
+        runtime.check_python(built.python_version, f"The operator {kind.name}")
         ours, path, access = str(runtime.runtime_folder(Path(begin.home))), tuple(runtime.user_path()), Access()
         if built.image:
             written = [Path(begin.home, "checkpoints")]

@@ -102,7 +102,8 @@ class Worker:
         try:
             if work.kind not in self._operators:
                 self._operators[work.kind] = code.unpack(self._loads[work.kind], self.ask)
-            operator, self.io.classes = self._operators[work.kind]
+            operator, self.io.classes, modules = self._operators[work.kind]
+            code.use_modules(modules)
             with self._sending:
                 self._wire.send(Started())
                 self._tasks, self._turn_began = deque(work.tasks), time.monotonic()
@@ -115,7 +116,8 @@ class Worker:
             self._leave_if_forked(1)
             retryable = not isinstance(error, TanadaError) or error.retryable
             is_foreign = ENVIRONMENT in work.tasks[0][1] or self.environment
-            advice = _LACKS.format(error.name) if isinstance(error, ModuleNotFoundError) and is_foreign else ""
+            lacking = error.name if isinstance(error, ModuleNotFoundError) and is_foreign else None
+            advice = _LACKS.format(lacking) if lacking and "." not in lacking else ""
             with self._sending:
                 self._tasks.clear()
                 self._busy.clear()

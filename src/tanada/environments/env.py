@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,17 @@ from tanada.opaque import Opaque
 from tanada.yaml_file import YamlFile
 
 PathLike = str | os.PathLike[str]
+_RECORDED: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("recorded", default=None)
+
+
+@contextlib.contextmanager
+def as_recorded(recipes: dict[str, Any]) -> Iterator[None]:
+    """For a rerun: an `Env` with the same arguments holds what its files held then."""
+    token = _RECORDED.set(recipes)
+    try:
+        yield
+    finally:
+        _RECORDED.reset(token)
 
 
 class Built(NamedTuple):
@@ -37,6 +50,7 @@ class Env(Opaque):
 
     pinned: dict[str, list[str]] | None = None  # the versions that an earlier run resolved
     built: Built | None = None
+    origin: tuple[str, Recipe] | None = None  # its arguments, and what they gave
 
     def __init__(
         self,
@@ -54,6 +68,11 @@ class Env(Opaque):
         if not isinstance(pip, str | os.PathLike) and not all(isinstance(line, str) for line in pip):
             raise InvalidInput(f'pip must be a list such as ["numpy<2"] or a requirements file, not {pip!r}.')
         beside = Path(sys._getframe(1).f_globals.get("__file__") or "any").absolute().parent
+        arguments = repr([str(each).replace(str(beside), "") for each in (pip, conda, python, image, dockerfile)])
+        if recorded := (_RECORDED.get() or {}).get(arguments):
+            self.recipe = Recipe(**recorded)
+            self.origin = arguments, self.recipe
+            return
         recipe = from_conda(YamlFile.read(_found(conda, beside))) if conda else Recipe()
         if isinstance(pip, str | os.PathLike):
             recipe = recipe.with_pip(lines_of(file := _found(pip, beside)), file.parent)
@@ -68,6 +87,7 @@ class Env(Opaque):
             file = file / "Dockerfile" if file.is_dir() else file
             recipe = recipe.with_dockerfile(file, file.parent)
         self.recipe = recipe._replace(image=image and checked_image(image))
+        self.origin = arguments, self.recipe
 
     @classmethod
     def of(cls, recipe: Recipe, pinned: dict[str, list[str]] | None = None, built: Built | None = None) -> Env:
@@ -90,7 +110,8 @@ class Env(Opaque):
         if (recipe.image or recipe.dockerfile) and not (recipe.conda or recipe.pip):
             return self
         named = {name_of(line) for line in (*recipe.conda, *recipe.pip)}
-        more = [package for package in packages if name_of(package) not in named]
+        # One with a version is added anyway, so that the installer reports a conflict.
+        more = [package for package in packages if package not in named and package not in recipe.pip]
         return Env.of(recipe._replace(pip=[*recipe.pip, *more])) if more else self
 
     def to_json(self) -> dict[str, Any]:

@@ -90,7 +90,9 @@ def _in_container(
     # are no secrets.
     spelled = {key for key in inside if key in ("PATH", "HOME", "TMPDIR") or key.startswith("LD_")}
     arguments += [f"--env={key}={value}" if key in spelled else f"--env={key}" for key, value in inside.items()]
-    arguments += _mounts([*access.read, *filter(None, [built.prefix])], access.write)
+    links = [os.path.realpath(entry) for entry in os.scandir(folder) if entry.is_symlink()]
+    linked = [path for path in links if not Path(path).is_relative_to(folder)]
+    arguments += _mounts([*linked, *access.read, *filter(None, [built.prefix])], access.write)
     return Launch(
         [*arguments, f"--entrypoint={command[0]}", str(built.image), *command[1:]],
         {**inherited, **{key: value for key, value in inside.items() if key not in spelled}},

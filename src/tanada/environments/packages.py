@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tanada.environments import conda
 from tanada.environments.env import Built
-from tanada.environments.recipe import Recipe
+from tanada.environments.recipe import ARROW, Recipe
 from tanada.environments.tools import run_tool
 
 _WINDOWS = sys.platform == "win32"
@@ -39,13 +39,17 @@ def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path) -
     variables = _activation(prefix, is_conda=bool(recipe.conda)) | dict(map(tuple, recipe.variables))  # type: ignore[arg-type]
     if not python.exists():
         return Built(None, None, str(prefix), variables, None, versions)
+    variables["PIP_PYTHON"] = str(python)  # or a `pip` that is found outside would change another environment
     version, site = json.loads(subprocess.check_output([python, "-I", "-c", _ABOUT]))
     if recipe.pip:
         (folder / "requirements.txt").write_text("\n".join(recipe.pip), encoding="utf-8")
         (folder / "pins.txt").write_text("\n".join([*recipe.constraints, *pinned.get("pip", ())]), encoding="utf-8")
         files = ["-r", "requirements.txt", *["-c", "pins.txt"] * bool(recipe.constraints or pinned.get("pip"))]
         command = [uv, "pip", "install", "--python", python, "--index-strategy", "unsafe-first-match", *files]
-        run_tool("install the pip packages", command, **options)
+        # Without it, uv would take the wheel that it built from a local package before that was edited.
+        run_tool("install the pip packages", [*command, *["--refresh"] * bool(recipe.local)], **options)
+        if ARROW in recipe.pip and any(Path(site).glob("numpy-1.*")):  # later ones need NumPy 2, but do not say so
+            run_tool("install PyArrow for NumPy 1", [*command, "pyarrow==22.*"], **options)
         versions["pip"] = _installed_by_uv(Path(site))
     print("Compiling bytecode")
     cache = platformdirs.user_cache_path("tanada", appauthor=False) / "bytecode"

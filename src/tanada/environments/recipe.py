@@ -6,14 +6,16 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tanada.errors import InvalidInput, did_you_mean
 from tanada.values.encoded import digest_of
-from tanada.values.paths import source_at
+from tanada.values.paths import Keep, source_at, walk
 from tanada.yaml_file import Keys, YamlFile
 
+ARROW = "pyarrow>=22"  # what Tanada needs for tables
 MAX_INCLUDES = 20
 _CONDA_KEYS = ("name", "channels", "dependencies", "variables", "prefix")
 _OPTION = re.compile(r"(-[rcef]|--requirement|--constraint|--editable|--find-links)(?:\s*=\s*|\s+|(?<=^-.))(.+)")
@@ -38,6 +40,12 @@ class Recipe(NamedTuple):
 
         return digest_of(json.dumps(self._replace(notes=(), dockerfile=None, context=None)).encode())[:16]
 
+    @property
+    def python_version(self) -> str | None:
+        """Where the recipe fixes it."""
+        found = (re.fullmatch(r"python\s*=+\s*(\d+\.\d+)[.\d*]*", spec) for spec in self.conda)
+        return next((each[1] for each in found if each), None)
+
     def with_pip(self, lines: Sequence[str], folder: Path) -> Recipe:
         """Included files are read now, and local packages count by their content."""
         pip, constraints, local = list(self.pip), list(self.constraints), list(self.local)
@@ -54,8 +62,7 @@ class Recipe(NamedTuple):
     def with_dockerfile(self, dockerfile: Path, context: Path) -> Recipe:
         if not dockerfile.is_file():
             raise InvalidInput(f"There is no Dockerfile at {dockerfile}.")
-        copies = re.search(rb"^\s*(COPY|ADD|RUN\s+--mount)", dockerfile.read_bytes(), re.I | re.M)
-        local = [*self.local, _digest(dockerfile), *([_digest(context)] if copies else [])]
+        local = [*self.local, _digest(dockerfile), _digest(context, _copied(dockerfile, context))]
         return self._replace(dockerfile=str(dockerfile), context=str(context), local=local)
 
 
@@ -112,7 +119,7 @@ def lines_of(path: Path) -> list[str]:
         # Windows PowerShell writes `pip freeze > requirements.txt` as UTF-16.
         text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except OSError as error:
-        raise InvalidInput(f"Cannot read the requirements file {path}: {error.strerror}.") from None
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
         raise InvalidInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     return re.sub(r"\\\r?\n", " ", text).splitlines()
@@ -159,13 +166,36 @@ def _package_digest(path: Path, *, editable: bool) -> str:
     return _digest(path)
 
 
-def _digest(path: Path) -> str:
+def _copied(dockerfile: Path, context: Path) -> Keep:
+    """Keeps what the Dockerfile may take from its context."""
+    from pathspec import GitIgnoreSpec
+
+    tops: list[str] = []
+    for line in lines_of(dockerfile):
+        verb, *words = re.split(r'[\s,"\[\]]+', line.strip().rstrip('"]'))
+        if verb.upper() in ("COPY", "ADD") and "--from" not in line:
+            tops += [re.sub(r"^\.?/+", "", word).partition("/")[0] for word in words[:-1] if not word.startswith("--")]
+        tops += ["."] * (verb.upper() == "RUN" and "--mount" in line and "type=cache" not in line)
+    tops = ["*" if top in ("", ".") or "$" in top else f"*{top}*" for top in tops]
+    ignore = context / ".dockerignore"
+    rules = [re.sub(r"^(!?)(\.?/)?", r"\1/", line.strip()) for line in (lines_of(ignore) if ignore.is_file() else ())]
+    ignores = GitIgnoreSpec.from_lines([rule for rule in rules if rule != "/" and not rule.startswith("/#")]).match_file
+    may_return = any(rule.startswith("!") for rule in rules)  # a file inside an ignored folder
+
+    def keep(name: str, entry: os.DirEntry[str]) -> bool:
+        if entry.name in (".git", "__pycache__") or not any(fnmatch(name.partition("/")[0], top) for top in tops):
+            return False
+        return (entry.is_dir() and may_return) or not ignores(name + "/" * entry.is_dir())
+
+    return keep
+
+
+def _digest(path: Path, keep: Keep | None = None) -> str:
     if not path.is_dir():
         source = source_at(str(path))
         return source.digest or source.stamp
-    from tanada.values.paths import walk
 
-    files = [(name, entry.path) for name, entry in walk(str(path), keep=_is_source) if entry.is_file()]
+    files = [(name, entry.path) for name, entry in walk(str(path), keep=keep or _is_source) if entry.is_file()]
     return digest_of(repr([(name, _digest(Path(file))) for name, file in files]).encode())
 
 

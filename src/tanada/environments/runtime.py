@@ -8,7 +8,6 @@ import shutil
 import sys
 from pathlib import Path
 
-from tanada.environments.env import Built
 from tanada.errors import InvalidInput
 from tanada.values.encoded import digest_of
 from tanada.values.paths import build_folder_once, walk
@@ -17,12 +16,12 @@ from tanada.values.usercode import is_user_file
 OLDEST_PYTHON = (3, 11)
 
 
-def check_python(built: Built, what: str, oldest: tuple[int, int] = OLDEST_PYTHON) -> None:
-    version = tuple(map(int, (built.python_version or "0.0").split(".")[:2]))
+def check_python(found: str | None, what: str, oldest: tuple[int, int] = OLDEST_PYTHON) -> None:
+    version = tuple(map(int, (found or "0.0").split(".")[:2]))
     if version < oldest:
         raise InvalidInput(
             f"{what} needs Python {'.'.join(map(str, oldest))} or newer in its environment, which has "
-            f"{built.python_version or 'none'}. ops.command runs on any, and a scoring script on 3.6."
+            f"{found or 'none'}. ops.command runs on any, and a scoring script on 3.6."
         )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tanada.environments.env import as_recorded
 from tanada.errors import InvalidInput, NotFound
 from tanada.flow import loading
 from tanada.flow.description import Earlier
@@ -38,7 +39,8 @@ class Again:
         self._kept: dict[str, Any] = {}
         self._root: Path | None = None  # where the code is loaded from, if the caller's will not do
         self._path, self._modules = sys.path[:], dict[str, Any]()
-        with contextlib.chdir(self._folder):
+        self._recipes = {} if self._latest else self._details.get("recipes", {})
+        with contextlib.chdir(self._folder), as_recorded(self._recipes):
             self.workflow = self._find_workflow()
 
     def launch(self, changes: dict[str, Any], *, wait: bool = True, **options: Any) -> Run[Any]:
@@ -50,7 +52,7 @@ class Again:
         earlier = Earlier(record.id, self._resumes, {**self._kept, "origins": origins}, self._folder, versions)
         workflow = self.workflow.options(name=record.name, tags=record.tags, workers=self._details["workers"])
         inputs |= {name: From(Path.cwd(), value) for name, value in changes.items()}
-        with self._own_imports():
+        with self._own_imports(), as_recorded(self._recipes):
             return launch(workflow.options(**options), (), inputs, wait=wait, earlier=earlier)
 
     def _input(self, name: str, data: Encoded) -> Any:

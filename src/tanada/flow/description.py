@@ -54,6 +54,7 @@ def job_of(workflow: Workflow[Any, Any], checked: Checked, run_id: str, earlier:
         "files": places,
         "cwd": os.getcwd(),  # noqa: PTH109
         "git": provenance.git_state(Path(file).absolute().parent if in_snapshot else Path.cwd()),
+        "recipes": trace.recipes,
         "workers": options.get("workers"),
         **_script_details(workflow, traced.plan, masker),
         **(earlier.details if earlier else {}),

@@ -6,12 +6,13 @@ from collections.abc import Iterable
 
 from tanada.engine import access
 from tanada.environments.env import Env
+from tanada.environments.recipe import ARROW
 from tanada.flow.operator import operator
 from tanada.flow.signature import Signature
 from tanada.store.records import StepRecord
 
 # What a worker needs in order to read and write each kind of value.
-TABLE_PACKAGES = ("numpy", "pyarrow>=22")
+TABLE_PACKAGES = ("numpy", ARROW)
 _PACKAGES = {"array": ("numpy",), "table": TABLE_PACKAGES, "series": TABLE_PACKAGES, "model": TABLE_PACKAGES}
 
 

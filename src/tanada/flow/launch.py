@@ -62,6 +62,8 @@ def _check(
             file, _, line = node.site.rpartition(":")
             message = f"{node.name} is given a secret, and arguments are recorded. Read it from os.environ in the step."
             trace.mistakes[Mistake(file, int(line), message)] = 1
+    if trace.mistakes and workflow.kind != "workflow":  # none of the user's lines is to blame
+        raise InvalidInput("\n".join(masker.mask(mistake.message) for mistake in trace.mistakes))
     if trace.mistakes:
         raise CheckFailed([mistake._replace(message=masker.mask(mistake.message)) for mistake in trace.mistakes])
     return Checked(trace, traced, secrets)

@@ -18,7 +18,7 @@ class Pace:
     def line(self, counts: Mapping[str, float], now: float) -> str:
         """Empty if there is nothing to count. The rate starts from the first progress, so it leaves out start-up."""
         total, failed = int(counts.get(TOTAL, 0)), int(counts.get(FAILED, 0))
-        done = int(counts.get(SCORED, 0)) + failed
+        done = min(total, int(counts.get(SCORED, 0)) + failed)
         if not total:
             return ""
         if done and (not self._points or self._points[-1][1] != done):

@@ -50,6 +50,7 @@ class Trace:
         self.unsure = False
         self.places: dict[Kind, Place] = {}
         self._versions = versions
+        self.recipes: dict[str, Any] = {}  # of the environments in use, by their arguments
         self._environments: dict[tuple[Env, tuple[int, bool] | None], Future] = {}
         self._packed: dict[tuple[int, bool], tuple[Operator[Any, Any], Any]] = {}
         self._names: Counter[str] = Counter(workflow=1)
@@ -153,6 +154,9 @@ class Trace:
         self, operator: Operator[Any, Any], positional: tuple[Any, ...], named: dict[str, Any], over: str | None = None
     ) -> Any:
         signature = operator.signature
+        if operator.policy.env and signature.environments and operator.__module__.startswith("tanada."):
+            named = {min(signature.environments): operator.policy.env, **named}  # it is for the program, not the step
+            operator = operator.options(env=None)
         self.mistakes.update(dict.fromkeys(signature.problems, 0))
         given, problems = signature.bind(positional, named)
         for problem in problems:
@@ -175,8 +179,14 @@ class Trace:
         if call.secrets:
             policy = policy._replace(secrets=(*policy.secrets, *call.secrets))
         if policy.env:
+            from tanada.environments.runtime import check_python
             from tanada.flow.environment import for_operator
 
+            self._note_recipe(policy.env)
+            try:
+                check_python(policy.env.recipe.python_version or "99.0", operator.__name__)
+            except InvalidInput as error:
+                self.refuse(str(error))
             arguments[ENVIRONMENT] = self.environment(for_operator(policy.env, signature))._ref
         name = self._unique(operator.name)
         number = self.add(name, self._kind(operator.original, policy), arguments)
@@ -201,8 +211,13 @@ class Trace:
         """An operator receives an environment ready to use."""
         if isinstance(value, Future):
             return value
+        self._note_recipe(value)
         data = self.wire(channel, value, what)
         return None if data is _REFUSED else self.environment(channel.decode(data, self.io))
+
+    def _note_recipe(self, env: Any) -> None:
+        if origin := getattr(env, "origin", None):
+            self.recipes[origin[0]] = origin[1]._asdict()
 
     def order(self, future: Future, others: Any) -> None:
         earlier = self.wire(ANY, list(others), "after(...)")

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from tanada.batch.job import Job, Options, Scorer, Source
 from tanada.errors import InvalidInput
 from tanada.flow.decorated import TRACE
 from tanada.flow.future import Future
+from tanada.flow.operator import operator
 from tanada.flow.workflow import built_in
 from tanada.models.model import Model
 from tanada.tables.dataset import Dataset
 from tanada.tables.locations import absolute
+
+
+@operator
+def registered(reference: str) -> Scorer:
+    from tanada.models.registry import load_model
+
+    model = load_model(reference)
+    name, _, version = str(model.version).partition(":")
+    return Scorer(name, version, model)
 
 
 @built_in("batch")
@@ -49,7 +59,8 @@ def batch(
 
         job = one_shot(model, notes, [source] if isinstance(source, str) else [], workers, format="csv", **chosen)
     elif isinstance(model, Future):
-        job = Job(Scorer("model", None, model), fitted(Options(**chosen), workers)[0])
+        scorer = registered(cast(str, model)) if str(model._channel) == "str" else Scorer("model", None, model)
+        job = Job(scorer, fitted(Options(**chosen), workers)[0])
     else:
         from tanada.models.registry import load_model
 

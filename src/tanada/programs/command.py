@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
 import time
@@ -15,14 +16,15 @@ from tanada.engine import access
 from tanada.engine.logbook import log_artifact
 from tanada.environments.env import Env
 from tanada.environments.launch import Access
-from tanada.errors import InvalidInput, TanadaError
+from tanada.errors import InvalidInput, TanadaError, listed
 from tanada.flow.calls import UNKNOWN, Call
 from tanada.flow.operator import operator
 from tanada.flow.workflow import built_in
 from tanada.programs import placeholders
+from tanada.programs.neighbours import Neighbours
 from tanada.values.paths import File, Folder
 
-_COLLECT_SECONDS = 1
+_LOOK_SECONDS, _COLLECT_SECONDS = 0.1, 1
 
 
 class CommandFailed(TanadaError):
@@ -50,30 +52,44 @@ def command(
 ) -> Folder:
     """Runs a list of words, or a line for the shell, in the run's working folder, and gives its output folder.
 
-    `${{inputs.name}}` stands for an input, and `${{output}}` or `$TANADA_OUTPUT` for an empty folder. For a program
+    `${{inputs.name}}` stands for an input, and `${{output}}` or `$TANADA_OUTPUT` for a folder of its own. For a program
     that writes elsewhere, `output` names that folder. Metrics for TensorBoard or MLflow are picked up.
     """
-    began, fresh = time.time() - 0.02, scratch()
     given = {f"inputs.{name}": _as_argument(value) for name, value in (inputs or {}).items()}
-    target = Path(output).absolute() if output else fresh
+    target = Path(output).absolute() if output else access.checkpoint_dir() / "output"
+    if target.exists() and not target.is_dir():
+        raise InvalidInput(f"The output must be a folder, but {target} is a file.")
+    was_there = target.exists()
     target.mkdir(parents=True, exist_ok=True)
+    neighbours, own = Neighbours(Path.cwd()), {"TANADA_OUTPUT": str(target), **(variables or {})}
     try:
-        run_program(
-            command, {**given, "output": target}, env, Path.cwd(), {"TANADA_OUTPUT": str(target), **(variables or {})}
-        )
+        run_program(command, {**given, "output": target}, env, Path.cwd(), own, neighbours)
     except CommandFailed:
-        if any((kept := _output_folder(target, output, began)).iterdir()):
+        if any((kept := target if output else _with_usual(target, neighbours)).iterdir()):
             log_artifact("output", kept)
         raise
-    return Folder(_output_folder(target, output, began))
+    if output and not (was_there or any(target.iterdir())):
+        target.rmdir()
+        raise CommandFailed(f"The program wrote nothing to {output}, which was to be kept. Check the name.")
+    kept = target if output else _with_usual(target, neighbours)
+    if neighbours.doubtful:
+        names = listed(sorted(os.path.relpath(file) for file in neighbours.doubtful), 3)
+        print(
+            f"Not kept, since another program in this folder may have written them: {names}. Write to $TANADA_OUTPUT."
+        )
+    return Folder(kept)
 
 
-def _output_folder(target: Path, named: str | None, began: float) -> Path:
+def _with_usual(target: Path, neighbours: Neighbours) -> Path:
     """Programs written for Azure ML put their results in ./outputs."""
     usual = Path("outputs").absolute()
-    if not named and not any(target.iterdir()) and any(path.lstat().st_mtime >= began for path in usual.rglob("*")):
-        return usual
-    return target
+    if any(target.iterdir()):
+        return target
+    kept = scratch()
+    for file in [path for path in usual.rglob("*") if path.is_file() and neighbours.is_ours(path)]:
+        (copy := kept / file.relative_to(usual)).parent.mkdir(parents=True, exist_ok=True)
+        copy.symlink_to(file) if os.name == "posix" else shutil.copy(file, copy)
+    return kept
 
 
 def scratch() -> Path:
@@ -100,6 +116,7 @@ def run_program(
     env: Env | None,
     folder: Path,
     variables: Mapping[str, str],
+    neighbours: Neighbours | None = None,
 ) -> None:
     """`values` fill the placeholders. A container may write to the paths of those that are not inputs."""
     from tanada.programs.process import Program
@@ -109,19 +126,30 @@ def run_program(
     paths = {name: value for name, value in values.items() if isinstance(value, Path)}
     outputs = [path if path.is_dir() else path.parent for name, path in paths.items() if not name.startswith("inputs.")]
     private = scratch()
-    tracking = Tracking(private / "mlruns", [folder, *(path for path in outputs if not path.is_relative_to(folder))])
+    apart = [path for path in outputs if not path.is_relative_to(folder)]
+
+    def is_ours(file: Path) -> bool:
+        if neighbours and any(file.is_relative_to(path) for path in outputs):
+            return file.stat().st_mtime >= neighbours.began
+        return not neighbours or neighbours.is_ours(file)
+
+    tracking = Tracking(private / "mlruns", [folder, *apart], is_ours)
     reach = Access(tuple(map(str, paths.values())), tuple(map(str, [folder, private, *outputs])))
     own = {**tracking.variables, **variables, **carriers}
     program = Program(words, env, folder, own, reach, stdin=subprocess.DEVNULL)
     try:
-        pause = 0.25
-        while not _ends_within(program.process, pause):
-            began = time.monotonic()
-            tracking.collect(program.owns)
-            pause = max(_COLLECT_SECONDS, 20 * (time.monotonic() - began))
+        due = time.monotonic() + _LOOK_SECONDS
+        while not _ends_within(program.process, _LOOK_SECONDS):
+            if neighbours:
+                neighbours.look(program.process.pid)
+            if (began := time.monotonic()) >= due:
+                tracking.collect()
+                due = began + max(_COLLECT_SECONDS, 20 * (time.monotonic() - began))
     finally:
+        if neighbours:
+            neighbours.look(None)
         program.end()
-    tracking.finish(program.owns)
+    tracking.finish()
     if program.process.returncode:
         shown = command if isinstance(command, str) else shlex.join(words)
         raise CommandFailed(f"`{shown.strip():.200}` {program.ending}. What it printed is in the step's log.")

@@ -9,7 +9,8 @@ from tanada.errors import InvalidInput, did_you_mean, listed
 
 _PLACEHOLDER = r"\$\{\{\s*([^{}]*?)\s*\}\}"
 _OPTIONAL = re.compile(r"\$\[\[(.*?)\]\]", re.DOTALL)
-_SHELL_TOKEN = re.compile(rf"""{_PLACEHOLDER}|\\(?!\$\{{\{{).|\$\(|['"()]""", re.DOTALL)
+_SHELL_TOKEN = re.compile(rf"""{_PLACEHOLDER}|\\(?!\$\{{\{{).|\$\(|['"()\n]|(?<![^\s;])\#""", re.DOTALL)
+_HARMLESS = re.compile(r"[\w@%+=:,./-]+")
 _QUOTED = {"": '"${{{}}}"', '"': "${{{}}}", "'": "'\"${{{}}}\"'"}
 
 
@@ -32,13 +33,21 @@ def filled(command: str | list[str], values: Mapping[str, str]) -> tuple[list[st
     text = _OPTIONAL.sub(lambda part: part[1] * (set(re.findall(_PLACEHOLDER, part[1])) <= set(values)), command)
     check_names(text, values)
     names = {name: f"TANADA_VALUE_{position}" for position, name in enumerate(values)}
-    quotes = [""]  # the one that is open, in each $(...) that is
+    quotes = [""]  # the quote or comment that is open, in each $(...) that is
 
     def follow(token: re.Match[str]) -> str:
         if token[1] is not None:
+            if _HARMLESS.fullmatch(values[token[1]]) or quotes[-1] == "#":
+                return values[token[1]] * (quotes[-1] != "#")
+            if re.search(r"(?<!<)<<(?!<)", text[: token.start()]):
+                raise InvalidInput(
+                    f"{token[0]} has spaces or signs, and follows a here-document (<<). Pass it in a variable."
+                )
             return _QUOTED[quotes[-1]].format(names[token[1]])
         mark = token[0][-1] if quotes[-1] == "'" else token[0]  # a backslash means nothing in single quotes
-        if mark in ("'", '"') and quotes[-1] in ("", mark):
+        if (mark, quotes[-1]) in (("#", ""), ("\n", "#")):
+            quotes[-1] = mark.strip()
+        elif mark in ("'", '"') and quotes[-1] in ("", mark):
             quotes[-1] = "" if quotes[-1] else mark
         elif mark == "$(" or (mark == "(" and not quotes[-1]):
             quotes.append("")

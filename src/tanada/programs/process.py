@@ -55,9 +55,6 @@ class Program:
         if with_descendants:
             family.kill_marked(self._marker)
 
-    def owns(self, marker: str) -> bool:
-        return marker.startswith(self._marker)
-
     @property
     def ending(self) -> str:
         """Such as "exited with status 3"."""

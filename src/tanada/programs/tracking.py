@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
+import shutil
+import tempfile
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tanada.engine import family
 from tanada.engine.logbook import MAX_NAME, log_artifact, log_metric, log_param
 from tanada.programs import tensorboard
 
@@ -30,16 +30,17 @@ class _Point(NamedTuple):
 
 
 class Tracking:
-    """MLflow is pointed at `store`. The `folders` may be shared with other programs, whose files are left out."""
+    """MLflow is pointed at `store`. In the `folders`, which others may share, `is_ours` judges each file of events."""
 
-    def __init__(self, store: Path, folders: Sequence[Path] = ()) -> None:
-        self._store, self._folders = store, folders
+    def __init__(
+        self, store: Path, folders: Sequence[Path] = (), is_ours: Callable[[Path], bool] = Path.exists
+    ) -> None:
+        self._store, self._folders, self._is_ours = store, folders, is_ours
         self._began, self._token = time.time() - 0.02, os.urandom(8).hex()  # file times lag the clock a little
         self._read: dict[Path, int] = {}
-        self._others: set[Path] = set()
         self._names: dict[tuple[str, str], str] = {}
         self._used: set[str] = set()
-        self._databases: set[Path] = set()
+        self._taken: set[tuple[Any, ...]] = set()  # the rows of databases
 
     @property
     def variables(self) -> dict[str, str]:
@@ -50,34 +51,27 @@ class Tracking:
             "MLFLOW_RUN_CONTEXT": json.dumps({_TAG: self._token}),
         }
 
-    def collect(self, is_ours: Callable[[str], bool] = lambda marker: True) -> None:
-        """Logs what is new. `is_ours` judges the marker of the process that writes a file of events."""
+    def collect(self) -> None:
+        """Logs what is new."""
         points = list(self._of_file_store(self._store))
         for path in (path for folder in self._folders for path in _search(folder)):
             with contextlib.suppress(OSError):
                 if path.name == "mlruns":
                     points += self._of_file_store(path)
                 elif path.name == "mlflow.db":
-                    self._databases.add(path)
-                elif path.stat().st_mtime >= self._began and not self._is_anothers(path, is_ours):
+                    points += self._of_database(path)
+                elif path in self._read or self._is_ours(path):
                     points += self._of_events(path)
         self._log(points)
 
-    def finish(self, is_ours: Callable[[str], bool] = lambda marker: True) -> None:
-        self.collect(is_ours)
-        for database in self._databases:
-            self._log(self._of_database(database))
-        if any(path.is_file() for path in self._store.glob("**/artifacts/**/*")):
-            log_artifact("mlruns", self._store)
-
-    def _is_anothers(self, events: Path, is_ours: Callable[[str], bool]) -> bool:
-        if events not in self._read and (writer := re.search(r"\.(\d{1,9})\.\d+(\.v2)?$", events.name)):
-            import psutil
-
-            with contextlib.suppress(psutil.Error):
-                if (marker := psutil.Process(int(writer[1])).environ().get(family.MARKER)) and not is_ours(marker):
-                    self._others.add(events)
-        return events in self._others
+    def finish(self) -> None:
+        self.collect()
+        kept = [folder for folder in self._store.glob("*/**/artifacts") if any(folder.iterdir())]
+        if kept:  # without the params beside them, which may hold a secret
+            with tempfile.TemporaryDirectory(dir=self._store.parent) as holder:
+                for folder in kept:
+                    shutil.copytree(folder, Path(holder, folder.parent.name * (len(kept) > 1)), dirs_exist_ok=True)
+                log_artifact("mlflow", Path(holder))
 
     def _of_events(self, path: Path) -> list[_Point]:
         with path.open("rb") as file:
@@ -122,8 +116,11 @@ class Tracking:
         ):
             for run, name, value in store.execute(f"SELECT {origin}, key, value FROM params {ours}", given):
                 log_param(self._name(run, name, "param"), _typed(value))
-            query = f"SELECT {origin}, key, iif(is_nan, 'nan', value), step FROM metrics {ours} ORDER BY timestamp"
-            return [_Point(run, name, float(value), step) for run, name, value, step in store.execute(query, given)]
+            columns = f"{origin}, key, iif(is_nan, 'nan', value), step, timestamp"
+            query = f"SELECT {columns} FROM metrics {ours} ORDER BY timestamp"
+            rows = [row for row in store.execute(query, given) if row not in self._taken]
+            self._taken.update(rows)
+            return [_Point(run, name, float(value), step) for run, name, value, step, _ in rows]
         return []
 
     def _log(self, points: list[_Point]) -> None:

@@ -46,7 +46,10 @@ def write(table: pa.Table, location: str, encoding: str | None) -> None:
         if format == "parquet":
             import pyarrow.parquet
 
-            pyarrow.parquet.write_table(table, str(path))
+            try:
+                pyarrow.parquet.write_table(table, str(path))
+            except pa.ArrowNotImplementedError as error:
+                raise InvalidInput(f"Parquet cannot hold this table: {error} Write JSON Lines.") from None
             return
         blocks = (
             _json_blocks(table) if format == "jsonl" else _delimited_blocks(table, "\t" if format == "tsv" else ",")

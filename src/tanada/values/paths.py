@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -121,7 +122,7 @@ def _file_stamp(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _stamp(path: str) -> tuple[str, int, int]:
-    entries = list(walk(path)) if Path(path).is_dir() else [("", Path(path))]
+    entries = list(walk(path)) if stat.S_ISDIR(Path(path).stat().st_mode) else [("", Path(path))]
     stamps = [(name, _file_stamp(entry.stat()) if entry.is_file() else (0,)) for name, entry in entries]
     return digest_of(repr(stamps).encode()), sum(stamp[0] for _, stamp in stamps), len(stamps)
 

@@ -5,31 +5,92 @@ objects go by their public names. Only what is reached travels, so the other imp
 """
 
 from __future__ import annotations
-import __future__
 
 import ast
 import contextlib
 import functools
-import importlib
+import importlib.util
+import io
 import linecache
 import marshal
 import sys
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tanada.errors import InvalidInput
-from tanada.values import imported, references, usercode
+from tanada.values import imported, portable_classes, references, usercode
 
-_POSTPONED = __future__.annotations.compiler_flag
-
-
-def dumps(value: object) -> bytes:
-    return usercode.dumps(value, with_modules=True, pickler=_Pickler)
+_OF_THE_IMPORT = ("__builtins__", "__loader__", "__spec__", "__cached__", "__path__")
 
 
-class _Pickler(usercode.Pickler):
+_displaced: dict[str, types.ModuleType | None] = {}
+
+
+def dumps(value: object, *, foreign: bool) -> bytes:
+    """With the user's modules inside. Unless it is for a `foreign` environment, their code goes as bytecode alone."""
+    return usercode.dumps(value, with_modules=True, pickler=_Foreign if foreign else _WithModules)
+
+
+def put_in_place(modules: dict[str, Any]) -> None:
+    """Makes these the modules that a pickle brought, and gives the others' places back to the real ones."""
+    while _displaced:
+        name, real = _displaced.popitem()
+        sys.modules.update({name: real}) if real else sys.modules.pop(name, None)
+    for name, module in modules.items():
+        _displace(name, module)
+
+
+def brought() -> dict[str, Any]:
+    return {name: sys.modules[name] for name in _displaced}
+
+
+def _displace(name: str, module: types.ModuleType) -> None:
+    _displaced.setdefault(name, sys.modules.get(name))
+    sys.modules[name] = module
+
+
+class _Globals(NamedTuple):
+    """Stands for a module's namespace, which its functions, its classes and the module itself then share."""
+
+    known: dict[str, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _namespace, (self.known,)
+
+
+class _WithModules(usercode.Pickler):
+    @functools.cached_property
+    def _modules(self) -> set[types.ModuleType]:
+        return set(usercode.user_modules())
+
+    def _globals_of(self, namespace: dict[str, Any]) -> Any:
+        if id(namespace) not in self.globals_ref:  # where cloudpickle looks for a function's
+            known: dict[str, Any] = {
+                name: namespace[name] for name in ("__name__", "__file__", "__package__") if name in namespace
+            }
+            if "__path__" in namespace:
+                known["__path__"] = list(namespace["__path__"])
+            self.globals_ref[id(namespace)] = _Globals(known)
+        return self.globals_ref[id(namespace)]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is types.ModuleType and obj in self._modules:
+            state = {name: value for name, value in vars(obj).items() if name not in _OF_THE_IMPORT}
+            return _module, (self._globals_of(vars(obj)),), state, None, None, _fill
+        is_function = type(obj) is types.FunctionType
+        if not (is_function or isinstance(obj, type)):
+            return super().reducer_override(obj)
+        namespace = obj.__globals__ if is_function else getattr(sys.modules.get(obj.__module__), "__dict__", {})
+        shared = self._globals_of(namespace) if usercode.is_user_module(namespace.get("__name__")) else None
+        reduced = super().reducer_override(obj)
+        if shared and reduced is not NotImplemented and namespace.get(obj.__qualname__) is obj:
+            return _named, (shared, obj.__qualname__, *reduced[:2]), *reduced[2:]
+        return reduced
+
+
+class _Foreign(_WithModules):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is types.CodeType:
             source = _source(obj.co_filename)
@@ -37,11 +98,63 @@ class _Pickler(usercode.Pickler):
             place = twins.index(references.shape(obj)) if references.shape(obj) in twins else 0
             origin = obj.co_filename, obj.co_qualname, obj.co_firstlineno, place
             return _code, (sys.version_info[:2], marshal.dumps(obj), source, origin)
-        if isinstance(obj, type) and usercode.is_user_module(obj.__module__) and (reduced := _class_by_source(obj)):
-            return reduced
+        if isinstance(obj, type) and usercode.is_user_module(obj.__module__):
+            namespace = getattr(sys.modules.get(obj.__module__), "__dict__", {})
+            if reduced := portable_classes.by_source(obj, namespace, self._globals_of(namespace), _source):
+                return reduced
+        library = type(obj).__module__.partition(".")[0], type(obj).__name__
+        if library == ("numpy", "ndarray") and not obj.dtype.hasobject:  # its own pickle names private modules
+            sys.modules["numpy"].save(content := io.BytesIO(), obj)
+            return _array, (content.getvalue(),)
+        if library in (("pandas", "DataFrame"), ("pandas", "Series")):
+            raise InvalidInput(f"a pandas {library[1]}, which another version of pandas could not read")
         if isinstance(obj, type | types.FunctionType) and (module := _public_home(obj)):
             return _public, (module, obj.__name__)
         return super().reducer_override(obj)
+
+
+def _namespace(known: dict[str, Any]) -> dict[str, Any]:
+    """It takes the place of the module, so that its classes can be pickled by name as they can for the caller."""
+    module = types.ModuleType(known.get("__name__", "__main__"))
+    vars(module).update(known)
+    if module.__name__ not in usercode.ENTRY_MODULES and "__file__" in known:
+        vars(module)["__getattr__"] = functools.partial(_from_file, module.__name__, known["__file__"])
+        _displace(module.__name__, module)
+    return vars(module)
+
+
+def _from_file(module: str, file: str, name: str) -> Any:
+    """What the operator does not reach did not travel, but a pickled input may name it."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(_executed(module, file), name)
+
+
+@functools.cache
+def _executed(name: str, file: str) -> types.ModuleType:
+    spec: Any = importlib.util.spec_from_file_location(name, file)
+    module, stand_in = importlib.util.module_from_spec(spec), sys.modules[name]
+    sys.modules[name] = module
+    try:
+        spec.loader.exec_module(module)
+    finally:
+        sys.modules[name] = stand_in
+    return module
+
+
+def _named(namespace: dict[str, Any], name: str, make: Any, arguments: tuple[Any, ...]) -> Any:
+    namespace[name] = make(*arguments)
+    return namespace[name]
+
+
+def _module(namespace: dict[str, Any]) -> types.ModuleType:
+    module = sys.modules.get(namespace["__name__"])
+    return module if module and vars(module) is namespace else types.ModuleType(namespace["__name__"])
+
+
+def _fill(module: types.ModuleType, state: dict[str, Any]) -> None:
+    vars(module).pop("__getattr__", None)
+    vars(module).update(state)
 
 
 def _source(file: str) -> str:
@@ -50,8 +163,6 @@ def _source(file: str) -> str:
 
 @functools.lru_cache(maxsize=64)  # also makes it one object, which a pickle holds once
 def _decoded(content: bytes) -> str:
-    import importlib.util
-
     return importlib.util.decode_source(content)
 
 
@@ -113,58 +224,7 @@ def _public(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _class_by_source(kind: type) -> tuple[Any, ...] | None:
-    """None for a class that is made inside a function or by a call, which then goes as cloudpickle sends it."""
-    namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
-    outer, _, inner = kind.__qualname__.partition(".")
-    if inner:
-        holder = namespace.get(outer) if "<" not in inner else None
-        return (functools.reduce, (getattr, inner.split("."), holder)) if isinstance(holder, type) else None
-    cells = [file for file in reversed(linecache.cache) if not Path(file).exists()]  # the newest first
-    for file in [namespace["__file__"]] if "__file__" in namespace else cells:
-        if node := _definition(source := _source(file), outer):
-            break
-    else:
-        return None
-    methods = [part for part in ast.walk(node) if isinstance(part, ast.FunctionDef | ast.AsyncFunctionDef)]
-    in_bodies = {id(part) for method in methods for statement in method.body for part in ast.walk(statement)}
-    used = [part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id in namespace and part.id != outer]
-    first = {part.id: namespace[part.id] for part in used if id(part) not in in_bodies}
-    # What the methods use may refer back to the class, so it follows once the class is there.
-    later = {part.id: namespace[part.id] for part in used if part.id not in first}
-    postponed = namespace.get("annotations") is __future__.annotations
-    return _class, (kind.__module__, outer, file, source, postponed, first), later, None, None, _complete
+def _array(content: bytes) -> Any:
+    import numpy as np
 
-
-def _definition(source: str, name: str) -> ast.ClassDef | None:
-    if f"class {name}" not in source:
-        return None
-    with contextlib.suppress(SyntaxError):
-        found = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef) and node.name == name]
-        return found[-1] if found else None
-    return None
-
-
-_namespaces: dict[type, dict[str, Any]] = {}
-
-
-def _class(module: str, name: str, file: str, source: str, postponed: bool, names: dict[str, Any]) -> Any:
-    home, real = types.ModuleType(module), sys.modules.get(module)
-    vars(home).update(names)
-    node = _definition(source, name)
-    if node is None:
-        raise InvalidInput(f"Python {sys.version.split()[0]} cannot read {file}, which defines {name}.")
-    sys.modules[module] = home  # where dataclasses and pydantic look up annotations
-    try:
-        exec(compile(ast.Module([node], []), file, "exec", _POSTPONED * postponed, dont_inherit=True), vars(home))
-    finally:
-        if real:
-            sys.modules[module] = real
-        else:
-            del sys.modules[module]
-    _namespaces[getattr(home, name)] = vars(home)
-    return getattr(home, name)
-
-
-def _complete(kind: type, names: dict[str, Any]) -> None:
-    _namespaces.pop(kind).update(names)
+    return np.load(io.BytesIO(content))

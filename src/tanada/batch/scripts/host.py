@@ -47,8 +47,10 @@ def local_name(name: str) -> str:
 
 
 def score(script: Any, batch: Dict[str, Any], options: Dict[str, Any]) -> Tuple[int, bytes]:
-    if hasattr(script, "SETTINGS") and hasattr(script, "run_encoded"):
-        return script.run_encoded(batch)  # type: ignore[no-any-return]
+    if os.path.dirname(script.__file__) == HERE:
+        if hasattr(script, "run_encoded"):
+            return script.run_encoded(batch)  # type: ignore[no-any-return]
+        script.SETTINGS["root"] = batch["root"]
     result = script.run([local_name(os.path.join(batch["root"], name)) for name in batch["names"]])
     is_frame = any(kind.__name__ == "DataFrame" for kind in type(result).__mro__) and hasattr(result, "iloc")
     if not (is_frame or isinstance(result, (list, tuple))):

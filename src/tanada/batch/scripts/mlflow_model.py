@@ -37,7 +37,8 @@ def run(mini_batch: List[str]) -> List[Any]:
             if SETTINGS["options"]["format"] == "azure":
                 rows.append(_line([row] * (not is_picture) + values + [name]))
             else:
-                place = {"source": name} if is_picture else {"source": name, "row": row}
+                source = os.path.relpath(path, SETTINGS["root"])
+                place = {"source": source} if is_picture else {"source": source, "row": row}
                 rows.append({**place, **dict(zip(predictions.columns, values)), "model_version": SETTINGS["version"]})
     return rows
 

@@ -1,5 +1,6 @@
 """The scoring script of a `td.Model`. It gives Arrow, so that the types of the predictions are kept."""
 
+import functools
 from typing import Any
 
 import pyarrow as pa
@@ -28,8 +29,11 @@ def init() -> None:
 
 
 def run_encoded(batch: dict[str, Any]) -> tuple[int, bytes]:
-    if "table" in batch:
-        rows = tables[batch["table"]].slice(batch["start"], batch["stop"] - batch["start"])
+    if "start" in batch:
+        whole = tables[batch["table"]] if "table" in batch else _read(f"{batch['root']}/{batch['source']}")
+        if batch["stop"] is None:
+            return len(whole), b""
+        rows = whole.slice(batch["start"], batch["stop"] - batch["start"])
         return _encoded([_of_rows(rows, batch["source"], batch["start"])])
     names, results = batch["names"], []
     is_table = [format_of(name, loosely=bool(model.signature.inputs)) is not None for name in names]
@@ -37,7 +41,7 @@ def run_encoded(batch: dict[str, Any]) -> tuple[int, bytes]:
         return _encoded([_of_files(batch["root"], names)])
     for name, is_one in zip(names, is_table, strict=True):
         if is_one:
-            rows = read_table(f"{batch['root']}/{name}", model, options).to_arrow()
+            rows = _read(f"{batch['root']}/{name}")
             starts = range(0, len(rows) or 1, ROWS_PER_BATCH)
             results += [_of_rows(rows.slice(start, ROWS_PER_BATCH), name, start) for start in starts]
         elif model.signature.inputs:
@@ -48,6 +52,15 @@ def run_encoded(batch: dict[str, Any]) -> tuple[int, bytes]:
 
 
 run = run_encoded
+
+
+@functools.lru_cache(maxsize=1)  # for the search of its bad rows
+def _read(file: str) -> pa.Table:
+    if not format_of(file, loosely=bool(model.signature.inputs)):
+        raise InvalidInput("It is not a table.")
+    rows = read_table(file, model, options)
+    find_columns([*model.signature.input_names, *options.keep], rows.columns, "The model")
+    return rows.to_arrow()
 
 
 def _of_rows(rows: pa.Table, source: str, start: int) -> pa.Table:

@@ -1,4 +1,4 @@
-"""`model`, `data`, `environment`, `component`, `compute` and `datastore`, each with create, show and list."""
+"""`model`, `data`, `environment`, `component`, `compute` and `datastore`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import click
 
 from tanada.azureml import assets, workspace
 from tanada.azureml.sections import Section, document
-from tanada.cli.ml.common import changes, command, file, name
+from tanada.cli.ml.common import changes, command, confirm, file, name, yes
 
 
 def _component(section: Section) -> assets.Asset:
@@ -27,10 +27,19 @@ def _group(
     version = [click.option("-v", "--version")] * versioned
     keys = [click.option(*flag.split()) for flag in (*flags, "--description")]
 
-    @command(group, "create", file, name(required=False), *version, *keys, changes)
-    def create(notes: list[str], file: str | None, changes: list[str], **given: Any) -> Any:
+    @command(
+        group,
+        "create",
+        file,
+        name(required=False),
+        *version,
+        *keys,
+        changes,
+        click.option("--tags", metavar="KEY=VALUE...", multiple=True),
+    )
+    def create(notes: list[str], file: str | None, changes: list[str], tags: list[str], **given: Any) -> Any:
         """Create one, from a file or from flags."""
-        section = Section(document(file, changes, **given), notes=notes)
+        section = Section(document(file, [*changes, *(f"tags.{tag}" for tag in tags)], **given), notes=notes)
         title = section.required("name", f"--name my-{kind}")
         if versioned:
             return workspace.shown(assets.register(kind, section, read(section)))
@@ -49,6 +58,14 @@ def _group(
     def every(notes: list[str], name: str | None) -> Any:
         """List them, newest first."""
         return [workspace.shown(asset) for asset in reversed(workspace.every(kind, name))]
+
+    if not versioned:
+
+        @command(group, "delete", name(), yes)
+        def delete(notes: list[str], name: str, yes: bool) -> None:
+            """Forget the name."""
+            confirm(yes, f"the {kind} {workspace.get(kind, name)['name']}")
+            workspace.delete(kind, name)
 
     return group
 
