@@ -31,7 +31,7 @@ def scored(source: Any, scorer: Scorer, options: Options, env: Env | None, outpu
         ("input", "model", is_known and f"{scorer.name}:{scorer.version}"),
         ("output", "file", output),
     ]
-    trace.links += [Link("", *place) for place in places if isinstance(place[2], str)]
+    trace.links += [Link("", role, kind, name) for role, kind, name in places if isinstance(name, str)]
     group = f"batch-{len(trace.nodes)}"
     needs: Any = {"cpu": options.cpu, "memory": options.memory, "secrets": options.secrets, "workers": options.workers}
     schedule = find.in_group(group, secrets=options.secrets)(source, scorer, options, output)

@@ -84,9 +84,9 @@ class _WithModules(usercode.Pickler):
             return super().reducer_override(obj)
         namespace = obj.__globals__ if is_function else getattr(sys.modules.get(obj.__module__), "__dict__", {})
         shared = self._globals_of(namespace) if usercode.is_user_module(namespace.get("__name__")) else None
-        reduced = super().reducer_override(obj)
-        if shared and reduced is not NotImplemented and namespace.get(obj.__qualname__) is obj:
-            return _named, (shared, obj.__qualname__, *reduced[:2]), *reduced[2:]
+        name, reduced = obj.__qualname__, super().reducer_override(obj)
+        if shared and reduced is not NotImplemented and namespace.get(name) is obj:
+            return _named, (shared, name, *reduced[:2]), *reduced[2:]
         return reduced
 
 
