@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 def predicted_columns(model: Model, rows: Any, name: str, *, probabilities: bool) -> dict[str, pa.Array]:
     """The prediction under `name` and, if asked, a probability per class."""
     added = {}
-    if probabilities:
-        shares = model.predict_proba(rows)
+    predictions, shares = model.predict_with_proba(rows) if probabilities else (model.predict(rows), None)
+    if shares is not None:
         shares = shares[:, None] if shares.ndim == 1 else shares
         classes = model.classes or range(shares.shape[1])
-        added = {f"{name}_{label}": share for label, share in zip(classes, shares.T, strict=True)}
-    return {column: _column(values, model) for column, values in {name: model.predict(rows), **added}.items()}
+        added = {f"{name}_{label}": _column(share, model) for label, share in zip(classes, shares.T, strict=True)}
+    typed = model.predictor.column(predictions)
+    return {name: _column(predictions, model) if typed is None else typed, **added}
 
 
 def names_beside(existing: list[str], added: list[str]) -> list[str]:

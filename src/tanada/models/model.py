@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from tanada.errors import InvalidInput
 from tanada.models.container import Container
 from tanada.models.files import read_model_file
 from tanada.models.formats import predictor_for
+from tanada.models.formats.network import Network, is_module
+from tanada.models.formats.predictor import Predictor
+from tanada.models.neural.wrapping import wrapped
 from tanada.models.pipeline import Pipeline
 from tanada.models.signature import Array, Signature
 from tanada.opaque import Opaque
@@ -21,9 +24,10 @@ __all__ = ["Model", "Signature", "as_model"]
 
 
 class Model(Opaque):
-    """A trained model: a scikit-learn or LightGBM object, any object with `predict`, or a model's file.
+    """A trained model: a scikit-learn or LightGBM object, a PyTorch module, any object with `predict`, or a file.
 
     `preprocess` gets the rows before the model does, as a pandas frame if they are a table, and is stored with it.
+    `classes` names a PyTorch module's scores, and makes it a classifier.
     """
 
     stored: tuple[str, dict[str, Any]] | None = None  # the store that it came from, and its form there
@@ -31,11 +35,15 @@ class Model(Opaque):
     _read: Callable[[], Container] | None = None  # None while it exists only in memory
     _description: dict[str, Any] | None = None
 
-    def __init__(self, model: Any, preprocess: Callable[[Any], Any] | None = None) -> None:
+    def __init__(self, model: Any, preprocess: Callable[[Any], Any] | None = None, classes: Sequence[Any] | None = None) -> None:
         if preprocess is not None and not callable(preprocess):
             raise InvalidInput(f"preprocess must be a function of the rows, but got {type(preprocess).__name__}.")
         if isinstance(model, str | os.PathLike):
             model = read_model_file(model)
+        if is_module(model) and (classes is not None or not hasattr(model, "predict")):
+            model, preprocess = wrapped(model, preprocess, classes)
+        elif classes is not None:
+            raise InvalidInput("classes= is for PyTorch modules. Your own class lists them in an attribute classes_.")
         if isinstance(model, Container):
             container = model
             model = Model.deferred(lambda: container, container.description)
@@ -65,9 +73,22 @@ class Model(Opaque):
 
     def predict_proba(self, rows: Any) -> Array:
         """For each row, the probability of each of `classes`."""
+        return self._classifier.predict_proba(self._pipeline.prepared(rows))
+
+    def predict_with_proba(self, rows: Any) -> tuple[Array, Array]:
+        """What `predict` and `predict_proba` give, from one pass where the format allows."""
+        return self._classifier.predict_with_proba(self._pipeline.prepared(rows))
+
+    @property
+    def _classifier(self) -> Predictor:
         if not self.has_probabilities:
             raise InvalidInput(f"{self!r} gives no probabilities: it is not a classifier with predict_proba.")
-        return self._pipeline.predictor.predict_proba(self._pipeline.prepared(rows))
+        return self._pipeline.predictor
+
+    @property
+    def predictor(self) -> Predictor:
+        """The model in its format, without the user's preprocessing."""
+        return self._pipeline.predictor
 
     def classify(self, rows: Any) -> Array:
         """Like `predict`, but gives classes even where the library's own `predict` gives probabilities."""
@@ -114,11 +135,28 @@ class Model(Opaque):
         """Writes the one file that `Model(path)` opens."""
         Path(path).write_bytes(self.to_bytes())
 
+    def with_onnx(self, rows: Any) -> Model:
+        """The same PyTorch model with an ONNX graph, which must give the module's outputs for these few rows."""
+        network, gap = self._network.exported(self._pipeline.prepared(rows))
+        return Model(self._pipeline._replace(predictor=network, facts=self._pipeline.facts | {"onnx_difference": gap}))
+
+    def save_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes the network's graph, which takes the preprocessed arrays and gives the raw outputs."""
+        if (graph := self._network.graph) is None:
+            raise InvalidInput(f"{self!r} has no ONNX graph. Make one with model.with_onnx(a_few_rows).")
+        Path(path).write_bytes(graph)
+
+    @property
+    def _network(self) -> Network:
+        if not isinstance(self.predictor, Network):
+            raise InvalidInput(f"Only PyTorch models export to ONNX, and {self!r} is not one.")
+        return self.predictor
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (self.to_bytes(),), {"version": self.version}
 
     def __repr__(self) -> str:
-        inputs, label, task, _ = self.signature
+        inputs, label, task, *_ = self.signature
         parts = [self.algorithm, task, label and f'label "{label}"', f"{len(inputs)} features" if inputs else ""]
         return f"<Model{f' {self.version}' if self.version else ''}: {', '.join(filter(None, parts))}>"
 

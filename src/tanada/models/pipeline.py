@@ -12,7 +12,9 @@ from tanada.models.formats import format_named
 from tanada.models.formats.pickled import pickled, unpickled
 from tanada.models.formats.predictor import Predictor
 from tanada.models.inputs import as_frame, is_table
+from tanada.models.neural.readers import EachPicture
 from tanada.models.packages import modules_in, versions
+from tanada.models.pictures import Pictures, sources_in
 from tanada.models.signature import Signature
 
 _STEPS = "preprocess.pickle"
@@ -27,9 +29,14 @@ class Pipeline(NamedTuple):
     @property
     def signature(self) -> Signature:
         """Which columns a preprocessing function reads is unknown."""
-        return self.predictor.signature._replace(inputs=None) if self.steps else self.predictor.signature
+        if not self.steps:
+            return self.predictor.signature
+        opens_pictures = isinstance(self.steps[0], EachPicture | Pictures)
+        return self.predictor.signature._replace(inputs=None, reads="pictures" if opens_pictures else None)
 
     def prepared(self, rows: Any) -> Any:
+        if self.steps and self.signature.reads:
+            rows = sources_in(rows)
         for step in self.steps:
             rows = step(as_frame(rows) if is_table(rows) else rows)
             if rows is None:

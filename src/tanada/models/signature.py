@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 else:
     Array = Any  # so that annotations resolve without NumPy
 
-Task: TypeAlias = Literal["classification", "regression"]
+Task: TypeAlias = Literal["classification", "regression", "multilabel", "segmentation", "detection"]
 
 
 class Signature(NamedTuple):
@@ -23,6 +23,7 @@ class Signature(NamedTuple):
     label: str | None = None
     task: Task | None = None
     classes: tuple[Any, ...] | None = None
+    reads: str | None = None  # "pictures"
 
     @property
     def input_names(self) -> list[str]:
@@ -35,7 +36,7 @@ class Signature(NamedTuple):
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Signature:
         inputs = tuple(Column(**column) for column in data["inputs"] or ())
-        return cls(inputs or None, data["label"], data["task"], tuple(data["classes"] or ()) or None)
+        return cls(inputs or None, data["label"], data["task"], tuple(data["classes"] or ()) or None, data.get("reads"))
 
 
 def label_array(classes: tuple[Any, ...]) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from tanada.errors import InvalidInput
 from tanada.flow.calls import UNKNOWN, Call
 from tanada.models.channel import ModelChannel
 from tanada.models.columns import names_beside
-from tanada.models.signature import Signature
+from tanada.models.signature import Signature, Task
 from tanada.ops import sql
 from tanada.ops.evaluation import task_for
 from tanada.ops.metrics import DEFAULT_METRICS
@@ -100,8 +101,25 @@ def train(call: Call) -> Channel:
     return ModelChannel(Signature(needed or None, target.name if target else label, task), target and target.kind)
 
 
+def train_text(call: Call) -> Channel:
+    rows, label, encoder = _rows(call), _known(call, "label"), call.value("encoder")
+    target = next(iter(_find(call, rows, "label", [label] if label else [])), None)
+    texts = [column for name in ("text", "pair") if _known(call, name) for column in _find(call, rows, name, [call.value(name)])]
+    if isinstance(encoder, str) and os.path.isdir(encoder):  # noqa: PTH112
+        call.refuse("encoder", f"is a folder, whose content the run must record. Write td.Folder({encoder!r}).")
+    needed = tuple(Column(column.name, "any", optional=True) for column in texts)
+    signature = Signature(needed or None, target.name if target else label, "classification")
+    return ModelChannel(signature, target and target.kind)
+
+
+def of_pictures(task: Task | None) -> Callable[[Call], Channel]:
+    return lambda call: ModelChannel(Signature(task=task, reads="pictures"))
+
+
 def _feeds_model(call: Call, *, labelled: bool) -> Signature:
     rows, signature = _rows(call), _signature(call)
+    if signature.reads and isinstance(call.type("rows"), TableChannel):
+        call.refuse("rows", "is a table, but the model takes pictures. Give their folder.")
     _find(call, rows, "rows", signature.input_names)
     if labelled and (given := call.value("label")) is not UNKNOWN and (label := given or signature.label):
         _find(call, rows, "label" if given else "rows", [label])

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import functools
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tanada.errors import InvalidInput, did_you_mean, listed
 from tanada.models.encoding import as_text, decoded, gaps, kind_of
+from tanada.models.formats.network import Network
+from tanada.models.inputs import as_dataset
+from tanada.models.pictures import files_in, is_picture
+from tanada.values.paths import Folder
 from tanada.models.model import Model, as_model
 from tanada.models.signature import Array, Task
 from tanada.ops.labels import amounts, classes_and_codes, guessed_task, labelled_rows
@@ -20,27 +26,58 @@ if TYPE_CHECKING:
 
 def evaluate(
     model: Model,
-    rows: Dataset[Any],
+    rows: Dataset[Any] | Folder,
     metrics: list[str] | None = None,
     label: str | None = None,
     skip_unlabelled: bool = False,
 ) -> dict[str, float]:
-    """Scores a model on labelled rows. `label` defaults to the model's own, and `metrics` to the usual for its task."""
+    """Scores a model on labelled rows. `label` defaults to the model's own, and `metrics` to the usual for its task.
+
+    A model of pictures is scored on a folder, labelled as for training.
+    """
     model = as_model(model)
     task = task_for(metrics, model.signature.task)
-    if (label := label or model.signature.label) is None:
-        raise InvalidInput(f'evaluate: {model!r} does not know its label column. Name it with label="...".')
-    table, label = labelled_rows(rows, label, "evaluate", skip_unlabelled)
-    task = task or guessed_task(table[label])
+    if folder := folder_in(rows, model):
+        from tanada.training.pictures import evaluating
+
+        if task != model.signature.task and not (model.signature.task is None and task == "classification"):
+            raise InvalidInput(f'evaluate: {model!r} can be scored on a folder only by its classes, such as by "accuracy".')
+        if task in evaluating.SCORERS:
+            scores = evaluating.scored(model, folder, task)
+            return {name: scores[name] for name in metrics or DEFAULT_METRICS[task]}
+        trial, task = _Trial(model, *evaluating.classes_in(folder), "label"), "classification"
+    else:
+        trial = _trial_of_table(model, as_dataset(rows), label, skip_unlabelled)
+        task = task or guessed_task(trial.labels)
     if metrics is None:
         usual = DEFAULT_METRICS[task]
         metrics = [name for name in usual if model.has_probabilities or not METRICS[name].needs_probabilities]
+    outcome = functools.cache(trial.classes if task == "classification" else lambda _: trial.amounts())
+    if not all(METRICS[name].compute for name in metrics):
+        raise InvalidInput(f"evaluate: {listed(metrics)} score a model of pictures on a labelled folder, not a table.")
+    chosen = {name: METRICS[name] for name in metrics}
+    return {name: each.compute(outcome(each.needs_probabilities)) for name, each in chosen.items() if each.compute}
+
+
+def folder_in(rows: Any, model: Model) -> Path | None:
+    """The folder, if the rows are pictures. To a model of tables, a folder is one of tables."""
+    is_place = isinstance(rows, str | os.PathLike)
+    if model.signature.reads and not is_place:
+        raise InvalidInput(f"{model!r} takes pictures, not a table. Give their folder.")
+    if model.signature.reads or (is_place and Path(rows).is_dir() and any(map(is_picture, files_in(rows)))):
+        if model.signature.inputs:
+            raise InvalidInput(f"{model!r} takes a table, but {rows} holds pictures. Give the table.")
+        return Path(rows).expanduser()
+    return None
+
+
+def _trial_of_table(model: Model, rows: Dataset[Any], label: str | None, skip_unlabelled: bool) -> _Trial:
+    if (label := label or model.signature.label) is None:
+        raise InvalidInput(f'evaluate: {model!r} does not know its label column. Name it with label="...".')
+    table, label = labelled_rows(rows, label, "evaluate", skip_unlabelled)
     # The model sees the label only if it was trained to read it.
     is_input = bool(matches(label, model.signature.input_names, table.column_names))
-    inputs = Dataset(table if is_input else table.drop_columns(label))
-    trial = _Trial(model, inputs, table[label], label)
-    outcome = functools.cache(trial.classes if task == "classification" else lambda _: trial.amounts())
-    return {name: METRICS[name].compute(outcome(METRICS[name].needs_probabilities)) for name in metrics}
+    return _Trial(model, Dataset(table if is_input else table.drop_columns(label)), table[label], label)
 
 
 def task_for(metrics: list[str] | None, task: Task | None) -> Task | None:
@@ -65,8 +102,14 @@ def task_for(metrics: list[str] | None, task: Task | None) -> Task | None:
 class _Trial:
     """Lines a model's answers up with the labels."""
 
-    def __init__(self, model: Model, inputs: Dataset[Any], labels: pa.ChunkedArray, label: str) -> None:
+    def __init__(self, model: Model, inputs: Any, labels: pa.ChunkedArray, label: str) -> None:
         self.model, self.inputs, self.labels, self.label = model, inputs, decoded(labels), label
+
+    @functools.cached_property
+    def _both(self) -> tuple[Array, Array] | None:
+        """A network's classes and probabilities, from one pass."""
+        is_network = self.model.has_probabilities and isinstance(self.model.predictor, Network)
+        return self.model.predict_with_proba(self.inputs) if is_network else None
 
     def amounts(self) -> Outcome:
         answers = self._one_per_row(self.model.predict(self.inputs))
@@ -100,6 +143,8 @@ class _Trial:
         actual, codes = classes_and_codes(self.labels)
         if not expected or wants_text == isinstance(actual[0], str):
             return actual, codes
+        if not wants_text and self.model.signature.reads and all(name.isdecimal() for name in actual):
+            return list(map(int, actual)), codes  # the names of folders
         if wants_text and set(spelled := as_text(pa.chunked_array([actual])).to_pylist()) & set(expected):
             return spelled, codes  # a file's reader took the text for numbers
         raise InvalidInput(
@@ -108,7 +153,8 @@ class _Trial:
         )
 
     def _classified(self) -> tuple[list[Any], Array]:
-        said, codes = classes_and_codes(self._one_per_row(self.model.classify(self.inputs)))
+        answers = self._both[0] if self._both else self.model.classify(self.inputs)
+        said, codes = classes_and_codes(self._one_per_row(answers))
         fractions = {value for value in said if isinstance(value, float) and not value.is_integer()}
         if fractions - set(self.model.classes or self.labels.unique().to_pylist()):
             raise InvalidInput(
@@ -120,7 +166,7 @@ class _Trial:
     def _probabilities(self, classes: int) -> Array:
         import numpy as np
 
-        given = self.model.predict_proba(self.inputs)
+        given = self._both[1] if self._both else self.model.predict_proba(self.inputs)
         if given.ndim != 2 or given.shape[1] != classes:
             raise InvalidInput(
                 f"evaluate: predict_proba of {self.model!r} gave the shape {given.shape} for {classes} classes. "

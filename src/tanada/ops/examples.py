@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.errors import InvalidInput, did_you_mean, listed
 from tanada.models.encoding import Encoder, as_text, decoded, gaps, kind_of
+from tanada.models.formats.linear import LARGEST
 from tanada.models.formats.trained import Trained
 from tanada.models.inputs import as_dataset, find_columns
 from tanada.models.model import Model
 from tanada.models.pipeline import Pipeline
-from tanada.models.signature import Array, Signature, Task
+from tanada.models.signature import Array, Signature
 from tanada.ops.labels import MOST_GUESSED_CLASSES, amounts, classes_and_codes, guessed_task, labelled_rows
 from tanada.tables.dataset import Dataset
 from tanada.tables.schema import Column
@@ -38,12 +39,12 @@ class Examples(NamedTuple):
 def examples_from(
     rows: Dataset[Any], label: str, features: list[str] | None, task: str, skip_unlabelled: bool, operator: str
 ) -> Examples:
-    if task not in (tasks := ("auto", *get_args(Task))):
+    if task not in (tasks := ("auto", "classification", "regression")):
         raise InvalidInput(f"{operator}(task={task!r}) needs one of {listed(tasks)}.{did_you_mean(str(task), tasks)}")
     rows = as_dataset(rows)
     table, label = labelled_rows(rows, label, operator, skip_unlabelled)
     if (guessed_task(table[label]) if task == "auto" else task) == "classification":
-        classes, target = _classes(table[label], label, operator)
+        classes, target = classes_of(table[label], label, operator)
         signature = Signature(None, label, "classification", tuple(classes))
     else:
         signature, target = Signature(None, label, "regression"), amounts(table[label], label, operator)
@@ -53,7 +54,7 @@ def examples_from(
     return Examples(encoder.encode(table), target, signature._replace(inputs=encoder.columns), encoder, facts)
 
 
-def _classes(labels: pa.ChunkedArray, label: str, operator: str) -> tuple[list[Any], Array]:
+def classes_of(labels: pa.ChunkedArray, label: str, operator: str) -> tuple[list[Any], Array]:
     classes, codes = classes_and_codes(labels)
     if isinstance(classes[0], float):
         amounts(labels, label, operator)  # refuses infinities
@@ -123,3 +124,23 @@ def _vocabulary(counts: pa.StructArray) -> list[str | None]:
         table = table.filter(pc.field("counts") >= _ROWS_PER_CATEGORY)
     commonest = table.sort_by([("counts", "descending"), ("values", "ascending")])[:MOST_CATEGORIES]
     return list(commonest["values"].to_pylist())
+
+
+def standardization(examples: Examples) -> dict[str, Array]:
+    import numpy as np
+
+    categories = examples.encoder.levels
+    numeric = [place for place in range(examples.matrix.shape[1]) if place not in categories]
+    statistics, flagged = [], []
+    for place in numeric:
+        values = examples.matrix[:, place]
+        finite = values[np.isfinite(values)].clip(-LARGEST, LARGEST)
+        low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+        statistics.append((finite.mean(), finite.std() or 1, low, high) if low < high else (low, 1, low, high))
+        if np.isnan(values).any():
+            flagged.append(place)
+    return {
+        "numeric": np.array(numeric, np.int64),
+        "statistics": np.array(statistics, float).reshape(-1, 4),
+        "flagged": np.array(flagged, np.int64),
+    }

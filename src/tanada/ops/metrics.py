@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
 
 
 class Metric(NamedTuple):
-    compute: Callable[[Outcome], float]
+    compute: Callable[[Outcome], float] | None  # None: it comes with the other scores of its kind of folder
     higher_is_better: bool
     tasks: tuple[Task, ...]
     needs_probabilities: bool = False
@@ -83,6 +83,11 @@ def _r2(outcome: Outcome) -> float:
 
 _CLASSES: tuple[Task, ...] = ("classification",)
 _AMOUNTS: tuple[Task, ...] = ("regression",)
+_OF_FOLDERS: dict[Task, tuple[str, ...]] = {
+    "multilabel": ("macro_f1", "micro_f1"),
+    "segmentation": ("miou", "pixel_accuracy"),
+    "detection": ("ap", "ap50"),
+}
 
 METRICS: dict[str, Metric] = {
     "accuracy": Metric(_accuracy, True, _CLASSES),
@@ -95,8 +100,10 @@ METRICS: dict[str, Metric] = {
     "rmse": Metric(lambda outcome: math.sqrt(_mse(outcome)), False, _AMOUNTS),
     "mae": Metric(_mae, False, _AMOUNTS),
     "r2": Metric(_r2, True, _AMOUNTS),
+    **{name: Metric(None, True, (task,)) for task, names in _OF_FOLDERS.items() for name in names},
 }
 DEFAULT_METRICS: dict[Task, tuple[str, ...]] = {
     "classification": ("accuracy", "logloss", "auc", "f1"),
     "regression": ("rmse", "mae", "r2"),
+    **_OF_FOLDERS,
 }

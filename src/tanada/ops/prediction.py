@@ -9,19 +9,28 @@ from tanada.models.columns import names_beside, predicted_columns
 from tanada.models.inputs import as_dataset
 from tanada.models.model import Model, as_model
 from tanada.tables.dataset import Dataset
+from tanada.values.paths import Folder
+from tanada.ops.evaluation import folder_in
+from tanada.models.pictures import files_in, is_picture
 
 
 def predict(
-    model: Model, rows: Dataset[Any], output_column: str = "prediction", probabilities: bool = False
+    model: Model, rows: Dataset[Any] | Folder, output_column: str = "prediction", probabilities: bool = False
 ) -> Dataset[Any]:
     """The rows in order, with the prediction in `output_column` and, if asked, a probability column per class.
 
     Nothing is overwritten: a column that already has one of the new names stays, with "_input" added to its name.
+    A folder of pictures gives a row for each, with its name in `source`.
     """
     if not (isinstance(output_column, str) and output_column.strip()):
         raise InvalidInput(f"predict(output_column={output_column!r}) needs a name for the column.")
-    model, rows = as_model(model), as_dataset(rows)
-    added = predicted_columns(model, rows, output_column, probabilities=probabilities)
+    model, given = as_model(model), list[Any]()
+    if folder := folder_in(rows, model):
+        if not (names := list(filter(is_picture, files_in(folder)))):
+            raise InvalidInput(f"predict: {folder} holds no pictures. Give the folder that does.")
+        given, rows = [folder / name for name in names], Dataset({"source": names})
+    rows = as_dataset(rows)
+    added = predicted_columns(model, given or rows, output_column, probabilities=probabilities)
     table = rows.to_arrow()
     table = table.rename_columns(names_beside(table.column_names, list(added)))
     for name, values in added.items():

@@ -14,6 +14,7 @@ from tanada.ops.evaluation import evaluate
 from tanada.ops.metrics import METRICS
 from tanada.store.names import name_and_alias
 from tanada.tables.dataset import Dataset
+from tanada.values.paths import Folder
 
 
 def register(model: Model, name: str, description: str = "") -> str:
@@ -21,7 +22,7 @@ def register(model: Model, name: str, description: str = "") -> str:
     return reference_of(register_model(as_model(model), name, description))
 
 
-def promote(model: Model, alias: str, rows: Dataset[Any], metric: str, label: str | None = None) -> bool:
+def promote(model: Model, alias: str, rows: Dataset[Any] | Folder, metric: str, label: str | None = None) -> bool:
     """Moves an alias such as "churn@production" to the model if it is unset or the model scores better on `rows`.
 
     Says whether the alias points at the model afterwards. A model that wins is registered if it is not yet.

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from tanada.errors import InvalidInput
 from tanada.models.formats.gbdt import Gbdt
-from tanada.models.formats.linear import LARGEST, Linear, numeric_terms
+from tanada.models.formats.linear import Linear, numeric_terms
 from tanada.models.formats.tree import FLOAT32_LIMIT, NODE_FIELDS, Tree, tree_inputs
 from tanada.models.model import Model
 from tanada.models.signature import Array
-from tanada.ops.arguments import require_positive, require_whole
-from tanada.ops.examples import Examples, examples_from
+from tanada.arguments import require_positive, require_whole
+from tanada.ops.examples import Examples, examples_from, standardization
 from tanada.tables.dataset import Dataset
 
 _CATEGORY_PRIOR_ROWS = 10
@@ -130,7 +130,7 @@ def train_logistic_regression(
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    arrays = _standardization(examples)
+    arrays = standardization(examples)
     estimator = LogisticRegression(C=1 / l2 if l2 else float("inf"), max_iter=max_iterations, random_state=seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # recorded in the model's summary instead
@@ -166,26 +166,6 @@ def _ranks(examples: Examples, place: int, levels: int) -> Array:
     direction = np.linalg.svd(leanings * np.sqrt(sizes), full_matrices=False).Vh[0]
     ranks: Array = (leanings @ direction).argsort(kind="stable").argsort()
     return ranks
-
-
-def _standardization(examples: Examples) -> dict[str, Array]:
-    import numpy as np
-
-    categories = examples.encoder.levels
-    numeric = [place for place in range(examples.matrix.shape[1]) if place not in categories]
-    statistics, flagged = [], []
-    for place in numeric:
-        values = examples.matrix[:, place]
-        finite = values[np.isfinite(values)].clip(-LARGEST, LARGEST)
-        low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
-        statistics.append((finite.mean(), finite.std() or 1, low, high) if low < high else (low, 1, low, high))
-        if np.isnan(values).any():
-            flagged.append(place)
-    return {
-        "numeric": np.array(numeric, np.int64),
-        "statistics": np.array(statistics, float).reshape(-1, 4),
-        "flagged": np.array(flagged, np.int64),
-    }
 
 
 def _design(examples: Examples, arrays: dict[str, Array]) -> Any:

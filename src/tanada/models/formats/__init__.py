@@ -9,11 +9,12 @@ from tanada.models.formats.booster import Booster
 from tanada.models.formats.foreign import is_booster
 from tanada.models.formats.gbdt import Gbdt
 from tanada.models.formats.linear import Linear
+from tanada.models.formats.network import Network
 from tanada.models.formats.pickled import Pickled
 from tanada.models.formats.predictor import Predictor
 from tanada.models.formats.tree import Tree
 
-FORMATS: dict[str, type[Predictor]] = {kind.format: kind for kind in (Tree, Linear, Gbdt, Booster, Pickled)}
+FORMATS: dict[str, type[Predictor]] = {kind.format: kind for kind in (Tree, Linear, Gbdt, Booster, Pickled, Network)}
 
 
 def format_named(name: str) -> type[Predictor]:

@@ -27,6 +27,14 @@ class Predictor(ABC):
     def predict_proba(self, rows: Any) -> Array:
         """One column per class. Called only if `has_probabilities`."""
 
+    def predict_with_proba(self, rows: Any) -> tuple[Array, Array]:
+        """Both, which some formats get from one pass."""
+        return self.predict(rows), self.predict_proba(rows)
+
+    def column(self, predictions: Array) -> Any:
+        """The predictions as Arrow, where an array would not tell their type; else None."""
+        return None
+
     def classify(self, rows: Any) -> Array:
         """The class of each row, even where the library's `predict` gives something else."""
         return self.predict(rows)

@@ -24,8 +24,11 @@ class Trained(Predictor):
         """For encoded rows: a probability per class, or one number each in a regression."""
 
     def predict(self, rows: Any) -> Array:
+        return self.predict_with_proba(rows)[0]
+
+    def predict_with_proba(self, rows: Any) -> tuple[Array, Array]:
         outputs, classes = self.predict_proba(rows), self.signature.classes
-        return label_array(classes)[outputs.argmax(axis=1)] if classes else outputs
+        return label_array(classes)[outputs.argmax(axis=1)] if classes else outputs, outputs
 
     def predict_proba(self, rows: Any) -> Array:
         return self.outputs(self.encoder.encode(as_table(rows, self.signature.input_names)))

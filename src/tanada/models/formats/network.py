@@ -1,0 +1,133 @@
+"""A PyTorch module with its reader and head, and, where it exports, its ONNX graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from tanada.devices.current import device
+from tanada.errors import InvalidInput
+from tanada.models.formats.pickled import pickled, unpickled
+from tanada.models.formats.predictor import Predictor
+from tanada.models.neural.export import checked_graph
+from tanada.models.neural.heads import HEADS, Head
+from tanada.models.neural.process import require
+from tanada.models.neural.readers import READERS, Feed, PictureReader, Reader
+from tanada.models.neural.runtimes import Onnx, TensorPickler, Torch
+from tanada.models.signature import Array, Signature
+
+_MODULE, _GRAPH, _PARTS = "network.pickle", "network.onnx", "network.json"
+
+
+def is_module(model: Any) -> bool:
+    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(model).__mro__)
+
+
+class Network(Predictor):
+    """It holds either the user's live module, or `files`, which never change."""
+
+    format = "torch"
+    libraries = ("torch",)
+
+    def __init__(
+        self,
+        module: Any,
+        reader: Reader,
+        head: Head,
+        signature: Signature,
+        algorithm: str,
+        files: dict[str, bytes] | None = None,
+    ) -> None:
+        self._module, self._files = module, files
+        self.reader, self.head, self.signature, self.algorithm = reader, head, signature, algorithm
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.head.gives_probabilities
+
+    @property
+    def graph(self) -> bytes | None:
+        return self.dump().get(_GRAPH)
+
+    def predict(self, rows: Any) -> Array:
+        return self.predict_with_proba(rows)[0]
+
+    def predict_proba(self, rows: Any) -> Array:
+        return self.predict_with_proba(rows)[1]
+
+    def predict_with_proba(self, rows: Any) -> tuple[Array, Array]:
+        import numpy as np
+
+        classes, parts, places = self.signature.classes or (), [], list[int]()
+        for feed in self.reader.feeds(rows, self.signature):
+            outputs = self._run(feed)
+            if outputs[0].shape[:1] != (len(feed.places),):
+                shape, count = outputs[0].shape, len(feed.places)
+                raise InvalidInput(f"{self.algorithm} gave the shape {shape} for {count} rows. It must give one each.")
+            parts.append(self.head.values(outputs, feed.sizes, classes))
+            places += feed.places
+        values = np.concatenate(parts)[np.argsort(places)] if parts else self.head.nothing(classes)
+        return self.head.predictions(values, classes), values
+
+    def column(self, predictions: Array) -> Any:
+        return self.head.column(predictions, self.signature.classes or ())
+
+    @functools.cached_property
+    def _run(self) -> Callable[[Feed], list[Array]]:
+        if self._files is None:
+            return Torch(self._module)
+        if _GRAPH in self._files and not device().is_gpu:
+            require("This model", "onnxruntime")
+            return Onnx(self._files[_GRAPH])
+        return Torch(self.unwrap().to(device().torch))
+
+    def unwrap(self) -> Any:
+        require("This model", "torch")
+        return self._module if self._files is None else unpickled(self._files[_MODULE]).eval()
+
+    def exported(self, rows: Any, *, is_known: bool = False) -> tuple[Network, float]:
+        """The same with a graph that was checked on these rows, and the largest difference found."""
+        feeds = list(self.reader.feeds(rows, self.signature))
+        if not feeds:
+            raise InvalidInput("Exporting to ONNX needs at least one row to check the graph on.")
+        frozen = self.frozen()
+        graph, gap = checked_graph(frozen.unwrap(), feeds, is_known=is_known)
+        frozen._files = {**frozen.dump(), _GRAPH: graph}
+        return frozen, gap
+
+    def frozen(self) -> Network:
+        """A copy that later changes to the module do not reach."""
+        parts: dict[str, Any] = {"algorithm": self.algorithm}
+        pieces: Sequence[Any] = self.reader, self.head
+        for name, piece in zip(("reader", "head"), pieces, strict=True):
+            parts[name] = {"kind": piece.kind, **dataclasses.asdict(piece)}
+        files = self._files or {
+            _MODULE: pickled(self._module, self.algorithm, TensorPickler),
+            _PARTS: json.dumps(parts, ensure_ascii=False).encode(),
+        }
+        return Network(None, self.reader, self.head, self.signature, self.algorithm, files)
+
+    def dump(self) -> dict[str, bytes]:
+        if self._files is not None:
+            return dict(self._files)
+        if isinstance(self.reader, PictureReader):  # the input's shape is known, so the graph needs no example
+            import numpy as np
+
+            noise = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
+            try:
+                return self.exported(noise)[0].dump()
+            except InvalidInput as error:
+                print(f"{error} The model will predict through PyTorch.")
+        return self.frozen().dump()
+
+    @classmethod
+    def load(cls, files: dict[str, bytes], signature: Signature) -> Self:
+        parts = json.loads(files[_PARTS])
+        reader, head = parts["reader"], parts["head"]
+        own = {name: content for name, content in files.items() if name in (_MODULE, _GRAPH, _PARTS)}
+        return cls(
+            None, READERS[reader.pop("kind")](**reader), HEADS[head.pop("kind")](**head), signature, parts["algorithm"], own
+        )

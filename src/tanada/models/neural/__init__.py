@@ -1,0 +1,1 @@
+"""What surrounds a network when it predicts: the way in, the way out, and the two runtimes."""

@@ -1,0 +1,48 @@
+"""What networks need of the process that they run in."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib.util
+import os
+import platform
+from collections.abc import Iterator
+
+from tanada.errors import InvalidInput
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's malloc.h
+_MEGABYTE = 1 << 20
+
+
+def threads() -> int:
+    """In a step, the CPUs that it booked."""
+    from tanada.engine.machine import capacity
+
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(given) if given.isdecimal() else capacity().millicpu // 1000)
+
+
+def require(purpose: str, *modules: str) -> None:
+    if lacking := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise InvalidInput(
+            f"{purpose} needs {' and '.join(lacking)}. Install Tanada's extra, in its clone: pip install \".[torch]\""
+        )
+
+
+@contextlib.contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Keeps freed memory in the process. Else glibc returns each large tensor, and the next is zeroed page by page."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        # What glibc settles on by itself, which it no longer does after a mallopt.
+        libc.mallopt(_MMAP_MAX, 65536)
+        libc.mallopt(_MMAP_THRESHOLD, 32 * _MEGABYTE)
+        libc.mallopt(_TRIM_THRESHOLD, 64 * _MEGABYTE)

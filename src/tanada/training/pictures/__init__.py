@@ -1,0 +1,1 @@
+"""Classifying, segmenting and finding objects in pictures."""
