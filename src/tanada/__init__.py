@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tanada.version import __version__
 
 if TYPE_CHECKING:
+    from tanada.devices.current import device
     from tanada.engine.access import checkpoint_dir
     from tanada.engine.logbook import log_artifact, log_metric, log_param
     from tanada.environments.env import Env
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from tanada.values.paths import File, Folder
 
 _MODULES = {
+    "devices.current": "device",
     "engine.access": "checkpoint_dir",
     "engine.logbook": "log_artifact log_metric log_param",
     "environments.env": "Env",
@@ -49,8 +51,8 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names.s
 __all__ = [
     "CheckFailed", "Dataset", "Env", "File", "Folder", "InvalidInput", "Model", "NotFound", "Operator", "Pickled",
     "Run", "RunFailed", "Schema", "Status", "StoreError", "TanadaError", "Workflow", "__version__",
-    "checkpoint_dir", "compare", "get_run", "load_model", "log_artifact", "log_metric", "log_param", "operator",
-    "runs", "when", "workflow",
+    "checkpoint_dir", "compare", "device", "get_run", "load_model", "log_artifact", "log_metric", "log_param",
+    "operator", "runs", "when", "workflow",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

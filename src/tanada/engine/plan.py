@@ -37,6 +37,9 @@ class Policy(NamedTuple):
     workers: int | None = None  # how many of its steps may run at once
     env: Env | None = None
     group: str | None = None  # its steps go to the workers that keep state for this group
+    gpu: int = 0  # thousandths of a card
+    gpu_optional: bool = False  # whether the CPU may stand in
+    all_cpus: bool = False
 
 
 class Code(NamedTuple):

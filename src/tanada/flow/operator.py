@@ -5,8 +5,9 @@ from __future__ import annotations
 import datetime as dt
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
+from tanada.devices.device import WHOLE
 from tanada.engine.plan import Policy
 from tanada.engine.secrets import checked_name
 from tanada.errors import InvalidInput
@@ -21,11 +22,14 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Cpu = float | Literal["all"]
+Gpu = float | Literal["auto"]
 
 
 class OperatorOptions(TypedDict, total=False):
     name: str
-    cpu: float
+    cpu: Cpu
+    gpu: Gpu
     memory: int | str | None
     retries: int
     timeout: float | dt.timedelta | None
@@ -108,7 +112,10 @@ class Operator(Decorated, Generic[P, R]):
 def _policy(policy: Policy, options: OperatorOptions) -> Policy:
     millicpu, memory = policy.resources
     if "cpu" in options:
-        millicpu = round(1000 * _at_least(0.01, "cpu", options["cpu"]))
+        policy = policy._replace(all_cpus=options["cpu"] == "all")
+        millicpu = 1000 if policy.all_cpus else round(1000 * _at_least(0.01, "cpu", options["cpu"], ' or "all"'))
+    if "gpu" in options:
+        policy = policy._replace(gpu=thousandths(options["gpu"]), gpu_optional=options["gpu"] == "auto")
     if "memory" in options:
         memory = 0 if options["memory"] is None else parse_size(options["memory"], "memory")
         if 0 < memory < 1_000_000:
@@ -120,21 +127,29 @@ def _policy(policy: Policy, options: OperatorOptions) -> Policy:
     env, workers = options.get("env", policy.env), options.get("workers", policy.workers)
     if env is not None and type(env).__name__ != "Env":
         raise InvalidInput(f'env must be a td.Env, such as td.Env(pip=["torch"]), not {env!r}.')
-    return Policy(
-        policy.resources._replace(millicpu=millicpu, memory=memory),
-        int(_at_least(0, "retries", options.get("retries", policy.retries))),
-        timeout,
-        bool(options.get("cache", policy.cache)),
-        tuple(map(checked_name, [secrets] if isinstance(secrets, str) else secrets)),
-        None if workers is None else int(_at_least(1, "workers", workers)),
-        env,
-        policy.group,
+    return policy._replace(
+        resources=policy.resources._replace(millicpu=millicpu, memory=memory),
+        retries=int(_at_least(0, "retries", options.get("retries", policy.retries))),
+        timeout=timeout,
+        cache=bool(options.get("cache", policy.cache)),
+        secrets=tuple(map(checked_name, [secrets] if isinstance(secrets, str) else secrets)),
+        workers=None if workers is None else int(_at_least(1, "workers", workers)),
+        env=env,
     )
 
 
-def _at_least(lowest: float, name: str, value: Any) -> float:
+def thousandths(gpu: Any) -> int:
+    """Of a card. They are rounded down, so that three thirds fit."""
+    if gpu == "auto":
+        return WHOLE
+    if not isinstance(gpu, int | float) or not (0.01 <= gpu < 1 or (0 <= gpu < float("inf") and gpu % 1 == 0)):
+        raise InvalidInput(f'gpu must be a whole number of cards, a fraction of one from 0.01, or "auto", not {gpu!r}.')
+    return int(round(WHOLE * gpu, 6))
+
+
+def _at_least(lowest: float, name: str, value: Any, otherwise: str = "") -> float:
     if not isinstance(value, int | float) or not lowest <= value < float("inf"):
-        raise InvalidInput(f"{name} must be a number of at least {lowest:g}, not {value!r}.")
+        raise InvalidInput(f"{name} must be a number of at least {lowest:g}{otherwise}, not {value!r}.")
     return value
 
 
@@ -145,9 +160,10 @@ def operator(**options: Unpack[OperatorOptions]) -> Callable[[Callable[P, R]], O
 def operator(function: Any = None, /, **options: Unpack[OperatorOptions]) -> Any:
     """Makes a typed function a step of workflows.
 
-    `cpu` (1 by default) and `memory` are booked before it starts. `timeout` is in seconds, per attempt. `cache=True`
-    says that it reads nothing but its inputs. `secrets` names the environment variables that it needs. `env` is
-    where it runs, and `workers` how many of its steps may run at once. `derive` works out the result's type from the
-    arguments while the workflow is checked.
+    `cpu` (1 by default, or "all"), `memory` and `gpu` are booked before it starts. `gpu` is a number of cards, a
+    fraction of one, or "auto": a card if the machine has any, or else the CPU. `timeout` is in seconds, per attempt.
+    `cache=True` says that it reads nothing but its inputs. `secrets` names the environment variables that it needs.
+    `env` is where it runs, and `workers` how many of its steps may run at once. `derive` works out the result's type
+    from the arguments while the workflow is checked.
     """
     return (lambda late: Operator(late, **options)) if function is None else Operator(function, **options)

@@ -266,6 +266,9 @@ class Trace:
                 self._packed[form] = operator, self._pack(operator, foreign=form[1])
             if (packed := self._packed[form][1]) is None:
                 return "refused"
+            if policy.all_cpus:
+                total = access.host.ask("capacity") if access.host else machine.capacity()
+                policy = policy._replace(resources=policy.resources._replace(millicpu=total.millicpu))
             self.kinds[key] = Kind(len(self.kinds), operator.__name__, policy, packed)
             self.places[self.kinds[key]] = here()
             self._check_size(operator.__name__, policy)
