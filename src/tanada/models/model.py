@@ -35,7 +35,9 @@ class Model(Opaque):
     _read: Callable[[], Container] | None = None  # None while it exists only in memory
     _description: dict[str, Any] | None = None
 
-    def __init__(self, model: Any, preprocess: Callable[[Any], Any] | None = None, classes: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self, model: Any, preprocess: Callable[[Any], Any] | None = None, classes: Sequence[Any] | None = None
+    ) -> None:
         if preprocess is not None and not callable(preprocess):
             raise InvalidInput(f"preprocess must be a function of the rows, but got {type(preprocess).__name__}.")
         if isinstance(model, str | os.PathLike):

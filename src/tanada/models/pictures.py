@@ -20,7 +20,21 @@ if TYPE_CHECKING:
 
 # Not all that Pillow knows: some of its formats start other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
-_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".ppm", ".pgm")
+_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".avif",
+    ".ppm",
+    ".pgm",
+)
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 EXIF_ORIENTATION = 0x0112
 MOST_SIDE = 4096

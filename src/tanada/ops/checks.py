@@ -104,7 +104,12 @@ def train(call: Call) -> Channel:
 def train_text(call: Call) -> Channel:
     rows, label, encoder = _rows(call), _known(call, "label"), call.value("encoder")
     target = next(iter(_find(call, rows, "label", [label] if label else [])), None)
-    texts = [column for name in ("text", "pair") if _known(call, name) for column in _find(call, rows, name, [call.value(name)])]
+    texts = [
+        column
+        for name in ("text", "pair")
+        if _known(call, name)
+        for column in _find(call, rows, name, [call.value(name)])
+    ]
     if isinstance(encoder, str) and os.path.isdir(encoder):  # noqa: PTH112
         call.refuse("encoder", f"is a folder, whose content the run must record. Write td.Folder({encoder!r}).")
     needed = tuple(Column(column.name, "any", optional=True) for column in texts)

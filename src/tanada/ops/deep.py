@@ -50,7 +50,9 @@ def train_neural_network(
     for width in layers:
         require_whole(operator, 1, 65_536, layers=width)
     if not (0 <= dropout < 1 and 0 <= noise <= 10):
-        raise InvalidInput(f"{operator} needs dropout from 0 to below 1 and noise from 0 to 10, not {dropout} and {noise}.")
+        raise InvalidInput(
+            f"{operator} needs dropout from 0 to below 1 and noise from 0 to 10, not {dropout} and {noise}."
+        )
     examples = examples_from(rows, label, features, task, skip_unlabelled, operator)
     require(operator, "torch")
 
@@ -96,7 +98,9 @@ def train_text_classifier(
     names = find_columns([text, *[pair] * (pair is not None)], table.column_names, operator)  # type: ignore[list-item]
     for name in names:
         if name == label or kind_of(decoded(table[name]).type) != "text" or names.count(name) > 1:
-            raise InvalidInput(f'{operator} needs a column of text besides the others, and "{name}" is none. Name another.')
+            raise InvalidInput(
+                f'{operator} needs a column of text besides the others, and "{name}" is none. Name another.'
+            )
     classes, target = classes_of(table[label], label, operator)
     require(operator, "torch", "tokenizers")
 
@@ -175,7 +179,9 @@ def train_detector(
 
 
 def _picture_job(operator: str, given: dict[str, Any]) -> tuple[Any, Any]:
-    require_plan(operator, plan := Plan(**{name: given[name] for name in Plan._fields if name in given}), given["validation"])
+    require_plan(
+        operator, plan := Plan(**{name: given[name] for name in Plan._fields if name in given}), given["validation"]
+    )
     require_whole(operator, _FEWEST_PIXELS, MOST_SIDE, size=given["size"])
     require(operator, "torch", "torchvision", "timm")
 

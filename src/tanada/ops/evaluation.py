@@ -11,14 +11,14 @@ from tanada.errors import InvalidInput, did_you_mean, listed
 from tanada.models.encoding import as_text, decoded, gaps, kind_of
 from tanada.models.formats.network import Network
 from tanada.models.inputs import as_dataset
-from tanada.models.pictures import files_in, is_picture
-from tanada.values.paths import Folder
 from tanada.models.model import Model, as_model
+from tanada.models.pictures import files_in, is_picture
 from tanada.models.signature import Array, Task
 from tanada.ops.labels import amounts, classes_and_codes, guessed_task, labelled_rows
 from tanada.ops.metrics import DEFAULT_METRICS, METRICS, Outcome
 from tanada.tables.dataset import Dataset
 from tanada.tables.schema import matches
+from tanada.values.paths import Folder
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,7 +41,9 @@ def evaluate(
         from tanada.training.pictures import evaluating
 
         if task != model.signature.task and not (model.signature.task is None and task == "classification"):
-            raise InvalidInput(f'evaluate: {model!r} can be scored on a folder only by its classes, such as by "accuracy".')
+            raise InvalidInput(
+                f'evaluate: {model!r} can be scored on a folder only by its classes, such as by "accuracy".'
+            )
         if task in evaluating.SCORERS:
             scores = evaluating.scored(model, folder, task)
             return {name: scores[name] for name in metrics or DEFAULT_METRICS[task]}

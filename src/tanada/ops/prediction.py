@@ -8,10 +8,10 @@ from tanada.errors import InvalidInput
 from tanada.models.columns import names_beside, predicted_columns
 from tanada.models.inputs import as_dataset
 from tanada.models.model import Model, as_model
+from tanada.models.pictures import files_in, is_picture
+from tanada.ops.evaluation import folder_in
 from tanada.tables.dataset import Dataset
 from tanada.values.paths import Folder
-from tanada.ops.evaluation import folder_in
-from tanada.models.pictures import files_in, is_picture
 
 
 def predict(

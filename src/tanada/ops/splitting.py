@@ -5,11 +5,11 @@ from __future__ import annotations
 import numbers
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tanada.arguments import require_whole
 from tanada.errors import InvalidInput
 from tanada.models.encoding import as_instants, decoded, gaps, kind_of
 from tanada.models.inputs import as_dataset, find_columns
 from tanada.models.signature import Array
-from tanada.arguments import require_whole
 from tanada.tables.dataset import Dataset
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import warnings
 from typing import Any, Literal
 
+from tanada.arguments import require_positive, require_whole
 from tanada.errors import InvalidInput
 from tanada.models.formats.gbdt import Gbdt
 from tanada.models.formats.linear import Linear, numeric_terms
 from tanada.models.formats.tree import FLOAT32_LIMIT, NODE_FIELDS, Tree, tree_inputs
 from tanada.models.model import Model
 from tanada.models.signature import Array
-from tanada.arguments import require_positive, require_whole
 from tanada.ops.examples import Examples, examples_from, standardization
 from tanada.tables.dataset import Dataset
 

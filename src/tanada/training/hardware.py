@@ -1,4 +1,4 @@
-"""Chooses the number format and memory layout that are quick on the device, and puts the network in them for a while."""
+"""Puts a network, for a while, on the device and in the number format and memory layout that are quick there."""
 
 from __future__ import annotations
 
@@ -25,7 +25,9 @@ class Hardware:
         self.is_cuda = self.device.type == "cuda"
         is_large = sum(weight.numel() for weight in network.parameters()) >= _FEWEST_WEIGHTS_TO_MIX
         is_plain = all(weight.dtype == torch.float32 for weight in network.parameters())
-        self.half = self._quick_half() if is_plain and (precision == "mixed" or (precision == "auto" and is_large)) else None
+        self.half = (
+            self._quick_half() if is_plain and (precision == "mixed" or (precision == "auto" and is_large)) else None
+        )
         has_filters = any(isinstance(module, torch.nn.Conv2d) for module in network.modules())
         self._is_channels_last = has_filters and (self.device.type == "cpu" or self.half is not None)
 
@@ -71,9 +73,8 @@ class Hardware:
 
     def _settle(self, examples: Examples, batch: Batch) -> None:
         """Gives up what the network refuses: view() fails on channels-last, and some layers on mixed formats."""
-        for self.half, self._is_channels_last in [
-            *dict.fromkeys([(self.half, self._is_channels_last), (self.half, False), (None, False)])
-        ]:
+        for choice in dict.fromkeys([(self.half, self._is_channels_last), (self.half, False), (None, False)]):
+            self.half, self._is_channels_last = choice
             self._lay_out(channels_last if self._is_channels_last else torch.Tensor.contiguous)
             try:
                 with evaluating(self.network):
@@ -97,7 +98,9 @@ class Hardware:
         return tensor.pin_memory() if self.is_cuda and tensor.is_cpu else tensor
 
     def _placed(self, examples: Examples, batch: Batch) -> Batch:
-        *inputs, target = examples.finish(each_tensor(lambda each: each.to(self.device, non_blocking=self.is_cuda), batch))
+        *inputs, target = examples.finish(
+            each_tensor(lambda each: each.to(self.device, non_blocking=self.is_cuda), batch)
+        )
         return [*(each_tensor(channels_last, inputs) if self._is_channels_last else inputs), target]
 
     def forward(self, batch: Batch) -> Any:

@@ -11,10 +11,9 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from tanada.errors import InvalidInput
 from tanada.models.signature import Array
 from tanada.training import goals
-from tanada.training.plan import require_plan
 from tanada.training.batches import Arrays, Batch, Examples, Random, held_out
 from tanada.training.checkpoints import seeded
-from tanada.training.plan import Goal, History, Plan, Precision
+from tanada.training.plan import Goal, History, Plan, Precision, require_plan
 from tanada.training.stepping import MakeOptimizer
 from tanada.training.trainer import train
 
@@ -97,10 +96,16 @@ def _examples(data: Any, kind: torch.dtype, rows: Array | None = None) -> Exampl
         raise InvalidInput("fit needs to know how many examples there are. Give the IterableDataset a __len__.")
     elif isinstance(data, DataLoader):
         examples = _Loader(data)
-    elif isinstance(data, Sized) and hasattr(data, "__getitem__") and not isinstance(data, IterableDataset | Mapping | str):
+    elif (
+        isinstance(data, Sized)
+        and hasattr(data, "__getitem__")
+        and not isinstance(data, IterableDataset | Mapping | str)
+    ):
         examples = _Items(data, rows)
     else:
-        raise InvalidInput(f"fit needs a tuple of arrays, a PyTorch Dataset or a DataLoader, not {type(data).__name__}.")
+        raise InvalidInput(
+            f"fit needs a tuple of arrays, a PyTorch Dataset or a DataLoader, not {type(data).__name__}."
+        )
     if not len(examples):
         raise InvalidInput("fit got no examples. Check what made them.")
     return examples

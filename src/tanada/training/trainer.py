@@ -128,7 +128,9 @@ class _Training:
                 counts.append(len(tensors_of(batch)[0]))
                 losses.append(goal.loss(outputs, batch[-1]) * counts[-1])
                 if goal.scores:
-                    kept.append(each_tensor(torch.Tensor.cpu, [goal.keep(outputs) if goal.keep else outputs, batch[-1]]))
+                    kept.append(
+                        each_tensor(torch.Tensor.cpu, [goal.keep(outputs) if goal.keep else outputs, batch[-1]])
+                    )
         scores = goal.scores(*map(_joined, zip(*kept, strict=True))) if goal.scores else {}
         found = {"loss": float(torch.stack(losses).sum()) / sum(counts), **scores}
         if math.isnan(found["loss"]):

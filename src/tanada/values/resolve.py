@@ -77,7 +77,12 @@ def channel_for(annotation: Any, namespace: Mapping[str, Any] = {}, depth: int =
     if origin is Literal and all(type(choice) in SCALARS for choice in arguments):
         return LiteralChannel(arguments)
     if origin in (typing.Union, types.UnionType):
-        return UnionChannel([inner(member) for member in arguments])
+        members = [inner(member) for member in arguments]
+        if list(map(str, members)) == ["Dataset", "Folder"]:
+            from tanada.values.table import TableOrFolderChannel
+
+            return TableOrFolderChannel(members)
+        return UnionChannel(members)
     if origin in (typing.Required, typing.NotRequired):
         return inner(arguments[0])
     if type(origin).__name__ == "TypeAliasType":

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from tanada.errors import InvalidInput
 from tanada.tables.dataset import Dataset
+from tanada.tables.locations import format_of
 from tanada.tables.schema import Column, mismatches
 from tanada.values.channel import Channel, Mismatch, StoredChannel, ValueIO, Verdict, already_stored
+from tanada.values.containers import UnionChannel
 from tanada.values.encoded import Encoded
+from tanada.values.paths import Folder, walk
 
 _NAMES = {"dataset": "Dataset", "pandas": "pandas.DataFrame", "polars": "polars.DataFrame", "pyarrow": "pyarrow.Table"}
 _SUMMARY_COLUMNS = 50
@@ -94,6 +98,28 @@ class TableChannel(StoredChannel):
     def json_schema(self) -> dict[str, Any]:
         columns = [column._asdict() for column in self.columns or ()]
         return {**super().json_schema(), **({"x-columns": columns} if columns else {})}
+
+
+class TableOrFolderChannel(UnionChannel):
+    """A path is a table's, unless it is that of a folder which holds other files too."""
+
+    def _member(self, value: Any) -> Channel:
+        table, folder = self.members
+        if isinstance(value, Folder):
+            return folder
+        if not (isinstance(value, str | os.PathLike) and (path := Path(value).expanduser()).is_dir()):
+            return table
+        files = walk(str(path), keep=lambda _, entry: not entry.name.startswith((".", "_", "~$")))
+        return table if all(format_of(name, loosely=True) for name, entry in files if entry.is_file()) else folder
+
+    def encode(self, value: Any, io: ValueIO) -> Encoded:
+        return self._member(value).encode(value, io)
+
+    def refined(self, value: Any) -> Channel:
+        return self._member(value).refined(value)
+
+    def parse(self, text: str) -> Any:
+        return text
 
 
 class SeriesChannel(Channel):

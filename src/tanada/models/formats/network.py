@@ -129,5 +129,10 @@ class Network(Predictor):
         reader, head = parts["reader"], parts["head"]
         own = {name: content for name, content in files.items() if name in (_MODULE, _GRAPH, _PARTS)}
         return cls(
-            None, READERS[reader.pop("kind")](**reader), HEADS[head.pop("kind")](**head), signature, parts["algorithm"], own
+            None,
+            READERS[reader.pop("kind")](**reader),
+            HEADS[head.pop("kind")](**head),
+            signature,
+            parts["algorithm"],
+            own,
         )

@@ -79,7 +79,9 @@ def _require_predictor(model: Any) -> None:
     if isinstance(model, type):
         raise InvalidInput(f"td.Model needs a trained object, but got the class {model.__name__}. Make one first.")
     if not callable(getattr(model, "predict", None)):
-        raise InvalidInput(f"td.Model needs an object with a predict method, a PyTorch module or a model's file, but got {name}.")
+        raise InvalidInput(
+            f"td.Model needs an object with a predict method, a PyTorch module or a model's file, but got {name}."
+        )
     # A user's own estimator need not follow the conventions that tell whether it was fitted.
     if _is_scikit_learn(model) and not usercode.is_user_module(type(model).__module__):
         from sklearn.exceptions import NotFittedError

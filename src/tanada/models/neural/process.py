@@ -26,7 +26,7 @@ def threads() -> int:
 def require(purpose: str, *modules: str) -> None:
     if lacking := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise InvalidInput(
-            f"{purpose} needs {' and '.join(lacking)}. Install Tanada's extra, in its clone: pip install \".[torch]\""
+            f'{purpose} needs {" and ".join(lacking)}. Install Tanada\'s extra, in its clone: pip install ".[torch]"'
         )
 
 

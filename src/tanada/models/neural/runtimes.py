@@ -87,7 +87,9 @@ class Torch:
         named = dict(zip(feed.names, inputs, strict=False))
         outputs = tensors_in(self._network(**named) if named else self._network(*inputs))
         is_narrow = (each.is_floating_point() and each.element_size() < 4 for each in outputs)
-        return [(each.float() if narrow else each).cpu().numpy() for each, narrow in zip(outputs, is_narrow, strict=True)]
+        return [
+            (each.float() if narrow else each).cpu().numpy() for each, narrow in zip(outputs, is_narrow, strict=True)
+        ]
 
 
 def channels_last(tensor: Any) -> Any:

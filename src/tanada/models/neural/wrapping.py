@@ -58,7 +58,9 @@ def _as_pictures(transform: Any) -> Pictures | None:
         else:
             return None
         side, cut = (int(np.ravel(each)[0]) for each in (resize, crop or resize))
-        mean, std = (tuple(np.ravel(each).tolist()) for each in ((shift.mean, shift.std) if shift else ([0] * 3, [1] * 3)))
+        mean, std = (
+            tuple(np.ravel(each).tolist()) for each in ((shift.mean, shift.std) if shift else ([0] * 3, [1] * 3))
+        )
         pictures = Pictures(cut, side if crop else None, mean, std, scale.interpolation.value)
         random = np.random.default_rng(0)
         probes = [random.integers(0, 256, (*shape, 3), np.uint8) for shape in ((375, 500), (641, 333), (31, 47))]

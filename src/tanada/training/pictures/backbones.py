@@ -35,6 +35,8 @@ def backbone_for(name: str, pretrained: bool | os.PathLike[str], size: int, **op
     if options.get("features_only"):
         strides, widths = network.feature_info.reduction(), network.feature_info.channels()
         if len(set(strides)) < len(strides) or [each.shape[1] for each in outputs] != widths:
-            raise InvalidInput(f'"{name}" has no pyramid of features. Choose a convolutional backbone, such as "resnet18".')
+            raise InvalidInput(
+                f'"{name}" has no pyramid of features. Choose a convolutional backbone, such as "resnet18".'
+            )
     settings = network.pretrained_cfg
     return network, Pictures(size, None, settings["mean"], settings["std"], quick=True)

@@ -58,9 +58,8 @@ def _columns(rows: Dataset[Any], where: str, finder: Finder) -> tuple[list[str],
     """Each row's file and its classes; None where it has no label."""
     columns: dict[str, list[Any]] = rows.to_arrow().to_pydict()
     names = [name for name in columns if name.strip().casefold() in _LABEL_COLUMNS]
-    hits = Counter({
-        name: sum(bool(finder.find(str(cell))) for cell in cells[:1000]) for name, cells in columns.items() if name not in names
-    })  # fmt: skip
+    others = {name: cells[:1000] for name, cells in columns.items() if name not in names}
+    hits = Counter({name: sum(bool(finder.find(str(cell))) for cell in cells) for name, cells in others.items()})
     if len(columns) < 2 or not hits or not hits.total():
         raise InvalidInput(
             f"{where} needs a column with the pictures' file names and one with their labels, but none of "

@@ -53,7 +53,9 @@ def _of_masks(model: Model, folder: Path) -> dict[str, float]:
             mask = masks.resized(masks.mask_values(file, picture), said.shape[::-1])
             actual = masks.places_of(mask, values)
             if len(others := mask[(actual == masks.IGNORED) & (mask != masks.IGNORED)]):
-                raise InvalidInput(f"The mask {file} holds the value {others[0]}, which no mask in training had. Mend it.")
+                raise InvalidInput(
+                    f"The mask {file} holds the value {others[0]}, which no mask in training had. Mend it."
+                )
             counts += scores.confusion(said, actual, len(values))
     return scores.mask_scores(counts)
 

@@ -67,7 +67,9 @@ def _space(shape: tuple[int, ...], kind: Any) -> Array:
         return np.empty(shape, kind)
     (folder := access.home()).mkdir(parents=True, exist_ok=True)  # the temporary folder is often memory itself
     if size > shutil.disk_usage(folder).free:
-        raise InvalidInput(f"The decoded pictures need {size / 1e9:.1f} GB, which {folder} lacks. Lower size, or free space.")
+        raise InvalidInput(
+            f"The decoded pictures need {size / 1e9:.1f} GB, which {folder} lacks. Lower size, or free space."
+        )
     with tempfile.TemporaryFile(dir=folder) as file:
         return np.memmap(file, kind, "w+", shape=shape)
 

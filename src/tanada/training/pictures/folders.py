@@ -21,7 +21,9 @@ class Labelled(NamedTuple):
     left_out: dict[str, int]  # how many of what, for the model's summary
 
     def __or__(self, other: Labelled) -> Labelled:
-        left_out = {name: self.left_out.get(name, 0) + other.left_out.get(name, 0) for name in self.left_out | other.left_out}
+        left_out = {
+            name: self.left_out.get(name, 0) + other.left_out.get(name, 0) for name in self.left_out | other.left_out
+        }
         return Labelled(self.pictures + other.pictures, self.labels + other.labels, left_out)
 
 
@@ -81,7 +83,11 @@ class Finder:
 
     def one(self, written: str, where: str) -> str:
         if len(found := self.find(written)) != 1:
-            fault = f"fits {listed(found, 3)}. Write its folder too" if found else "is not there. Add it, or remove the label"
+            fault = (
+                f"fits {listed(found, 3)}. Write its folder too"
+                if found
+                else "is not there. Add it, or remove the label"
+            )
             raise InvalidInput(f'{where} names the picture "{written}", which {fault}.')
         return found[0]
 

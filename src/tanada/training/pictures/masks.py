@@ -25,7 +25,9 @@ def read_masks(folder: Path) -> Labelled:
     names = listing(folder)[0]
     masks = {name: meant for name in names if (meant := _picture_meant(name))}
     if not masks:
-        raise InvalidInput(f"{folder} holds no masks. Put the pictures in images/, and a PNG of the same name in masks/.")
+        raise InvalidInput(
+            f"{folder} holds no masks. Put the pictures in images/, and a PNG of the same name in masks/."
+        )
     pictures, found = [name for name in names if name not in masks], dict[str, str]()
     finder = Finder(pictures)
     for mask, meant in masks.items():
@@ -87,7 +89,9 @@ def class_names(values: Sequence[int], given: Sequence[str] | None) -> tuple[Any
         return tuple(f"#{value - _COLOUR if value >= _COLOUR else value * 0x010101:06x}" for value in values)
     if len(set(given)) == len(given) == len(values):
         return tuple(given)
-    raise InvalidInput(f"classes needs a name for each of the masks' values, in order: {listed(class_names(values, None))}.")
+    raise InvalidInput(
+        f"classes needs a name for each of the masks' values, in order: {listed(class_names(values, None))}."
+    )
 
 
 def places_of(mask: Array, values: Sequence[int]) -> Array:

@@ -66,7 +66,9 @@ class _Job:
         network, self.pictures = backbone_for(name, pretrained, size, **options)
         return network
 
-    def train(self, network: Any, kind: type[examples.Labels], targets: Any, goal: Goal, groups: Array | None = None) -> None:
+    def train(
+        self, network: Any, kind: type[examples.Labels], targets: Any, goal: Goal, groups: Array | None = None
+    ) -> None:
         settings, count = self._settings, len(self.labelled.pictures)
         if self._first_held is None:
             rows, held = held_out(count, settings.validation, settings.plan.seed, groups)
@@ -167,6 +169,8 @@ def detector(settings: Settings) -> Model:
     def keep(outputs: dict[str, torch.Tensor]) -> list[Array]:
         return list(map(head.found, *(each.cpu().numpy() for each in network.decoded(outputs))))
 
-    goal = Goal(network.loss, lambda said, actual: scores.box_scores(said, [each.numpy() for each in actual]), "ap", keep)
+    goal = Goal(
+        network.loss, lambda said, actual: scores.box_scores(said, [each.numpy() for each in actual]), "ap", keep
+    )
     job.train(network, examples.Boxes, targets, goal)
     return job.model(Detector(network), head, "detection", classes, "FCOS")
