@@ -18,12 +18,18 @@ CASES = (
     "scaling",
     "many_files",
     "environment",
+    "image_training",
+    "text_training",
+    "picture_scoring",
+    "gpu_training",
 )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all but the last by default"
+    )
     parser.add_argument("--repeat", type=int, default=5, metavar="N", help="processes per side (default: 5)")
     parser.add_argument(
         "--peers",
@@ -40,7 +46,7 @@ def main() -> int:
 
     bench, status = Bench(options.peers.absolute(), options.repeat), 0
     print("| Case | Tanada | Peer | Peer's time / Tanada's | Target |\n|---|---:|---:|---:|---|", flush=True)
-    for case in options.cases or CASES:
+    for case in options.cases or CASES[:-1]:
         try:
             for row in importlib.import_module(f"benchmarks.{case}").measure(bench):
                 print(f"| {' | '.join(row)} |", flush=True)

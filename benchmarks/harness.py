@@ -30,7 +30,17 @@ PYTHON = (sys.executable,)
 TANADA = str(Path(sysconfig.get_path("scripts"), "tanada"))
 
 # Children inherit nothing else: no real store, no credentials, no PYTHONDONTWRITEBYTECODE.
-INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "TMPDIR", "SSL_CERT_FILE", "CURL_CA_BUNDLE", "PIP_CERT")
+INHERITED = (
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "TMPDIR",
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "PIP_CERT",
+    "CUDA_VISIBLE_DEVICES",
+)
 SETTINGS = {
     "USER": "benchmark",
     "DO_NOT_TRACK": "true",
@@ -115,14 +125,16 @@ def execute(command: Sequence[str], folder: Path, **variables: str) -> tuple[flo
         return seconds, output.read()
 
 
-def call(python: Sequence[str], function: Callable[..., T], *arguments: Any, folder: Path | None = None) -> T:
+def call(
+    python: Sequence[str], function: Callable[..., T], *arguments: Any, folder: Path | None = None, **variables: str
+) -> T:
     """Calls a function of a case in a new process, in a fresh folder unless one is given."""
     program = (
         f"import json, pathlib, {function.__module__} as case; "
         f"pathlib.Path('answer.json').write_text(json.dumps(case.{function.__name__}(*{arguments!r})))"
     )
     with contextlib.nullcontext(folder) if folder else scratch() as place:
-        execute([*python, "-c", program], place, PYTHONPATH=str(Path(__file__).resolve().parents[1]))
+        execute([*python, "-c", program], place, PYTHONPATH=str(Path(__file__).resolve().parents[1]), **variables)
         return json.loads((place / "answer.json").read_text())
 
 

@@ -58,8 +58,8 @@ __all__ = [
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name == "ops":
-            return importlib.import_module("tanada.ops")
+        if name in ("ops", "training"):
+            return importlib.import_module(f"tanada.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'tanada' has no attribute {name!r}")
         globals()[name] = getattr(importlib.import_module(f"tanada.{_HOMES[name]}"), name)

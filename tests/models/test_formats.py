@@ -19,6 +19,7 @@ from sklearn.ensemble import RandomForestClassifier
 from tanada.errors import InvalidInput
 from tanada.models.formats import FORMATS
 from tanada.models.model import Model
+from tanada.ops.deep import train_neural_network
 from tanada.ops.training import train_decision_tree, train_gbdt, train_logistic_regression
 from tanada.tables.dataset import Dataset
 
@@ -35,6 +36,7 @@ MAKERS = {
     "lightgbm": lambda: Model(
         lightgbm.train({"objective": "multiclass", "num_class": 3, "verbosity": -1}, lightgbm.Dataset(ROWS, LABELS), 20)
     ),
+    "torch": lambda: pytest.importorskip("torch") and train_neural_network(LABELLED, "size", epochs=10),
     "pickle": lambda: Model(RandomForestClassifier(5, random_state=0).fit(ROWS, LABELS)),
 }
 
@@ -53,7 +55,7 @@ def test_it_describes_itself(model, name):
     description = json.loads(json.dumps(model.description))
     assert description["format"] == name
     assert {"python", "tanada"} < set(description["packages"])
-    assert {"scikit-learn", "lightgbm"} & set(description["packages"])
+    assert {"scikit-learn", "lightgbm", "torch"} & set(description["packages"])
     assert model.signature.input_names == ["width", "height", "mass"]
     assert (model.signature.task, model.classes) == ("classification", (0, 1, 2))
 
@@ -62,6 +64,7 @@ def test_classes_follow_the_probabilities(model):
     probabilities = model.predict_proba(ROWS)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     np.testing.assert_array_equal(model.classify(ROWS), probabilities.argmax(axis=1))
+    np.testing.assert_equal(model.predict_with_proba(ROWS), (model.predict(ROWS), probabilities))
     assert (model.classify(ROWS) == LABELS).mean() > 0.85
 
 
@@ -89,9 +92,10 @@ def test_it_reads_a_file(model, tmp_path):
     np.testing.assert_array_equal(model.predict(tmp_path / "rows.csv"), model.predict(ROWS))
 
 
-def test_a_row_does_not_depend_on_its_batch(model):
+def test_a_row_does_not_depend_on_its_batch(model, name):
     singly = np.vstack([model.predict_proba(ROWS[row : row + 1]) for row in range(10)])
-    np.testing.assert_array_equal(singly, model.predict_proba(ROWS)[:10])
+    rounding = 1e-6 if name == "torch" else 0  # a matrix product's order of sums follows its shape
+    np.testing.assert_allclose(singly, model.predict_proba(ROWS)[:10], rtol=0, atol=rounding)
 
 
 @pytest.mark.parametrize("nothing", [ROWS[:0], [], np.empty((0, 3))])
@@ -134,9 +138,9 @@ def test_preprocessing_is_stored_with_it(model):
     np.testing.assert_array_equal(copy.predict(ROWS.rename(columns={"width": "w"})), model.predict(ROWS))
 
 
-def test_only_the_pickle_format_holds_a_pickle(model, name):
+def test_only_two_formats_hold_a_pickle(model, name):
     members = zipfile.ZipFile(io.BytesIO(model.to_bytes())).namelist()
-    assert all(member.endswith((".json", ".npy", ".txt")) for member in members) == (name != "pickle")
+    assert all(member.endswith((".json", ".npy", ".txt")) for member in members) == (name not in ("pickle", "torch"))
 
 
 @pytest.mark.parametrize("sample", ["tree", "linear", "gbdt"])
@@ -149,8 +153,8 @@ def test_imports_are_light_and_trees_and_lines_predict_without_scikit_learn():
     script = f"""
 import json, sys
 from tanada.models import channel, model
-from tanada.ops import evaluation, metrics, prediction, splitting, sql, training
-print(sorted({{"numpy", "pyarrow", "pandas", "sklearn", "lightgbm", "duckdb"}} & set(sys.modules)))
+from tanada.ops import deep, evaluation, metrics, prediction, splitting, sql, training
+print(sorted({{"numpy", "pyarrow", "pandas", "sklearn", "lightgbm", "duckdb", "torch", "PIL"}} & set(sys.modules)))
 rows = json.load(open({str(SAMPLES / "v1.json")!r}))["rows"]
 for name in "tree", "linear":
     model.Model({str(SAMPLES)!r} + f"/v1-{{name}}.model").predict(rows)

@@ -18,6 +18,7 @@ from tanada.errors import InvalidInput, listed
 from tanada.flow import pace
 from tanada.flow.operator import operator
 from tanada.models.model import Model
+from tanada.models.pictures import is_picture
 from tanada.tables import locations
 from tanada.tables.dataset import Dataset
 from tanada.values.paths import File, Folder, walk
@@ -52,7 +53,11 @@ def find(source: Source, scorer: Scorer, options: Options, target: str | None) -
             names = list(new := past.new_files(root, names))
             (stamps := access.host.io.scratch() / "stamps.json").write_text(json.dumps(new))
         model = scorer.model
-        batches = _of_tables(root, names, model, options, tables, failures) if model else _cut(names, options)
+        batches = (
+            _of_tables(root, names, model, options, tables, failures)
+            if model and not model.signature.reads
+            else _cut(names, options)
+        )
     ends, total = [0], 0
     with (manifest := access.host.io.scratch() / "manifest.jsonl").open("wb") as file:
         for batch in batches:
@@ -98,6 +103,10 @@ def _files(
         check_input(source)
         root, names = str(Path(source).parent), [Path(source).name]
     chosen = list(filter(matches, names)) if options.glob else names
+    if scorer.model and scorer.model.signature.reads and not options.glob and any(map(is_picture, chosen)):
+        if others := [name for name in chosen if not is_picture(name)]:
+            print(f"Left out, as they are not named like pictures: {listed(others, 3)}. --glob '*' takes them too.")
+        chosen = list(filter(is_picture, chosen))
     if not chosen and not options.only_new:
         reason = f"None of its {len(names):,} files match {options.glob!r}" if names else "It holds no files"
         raise JobFailed(f"There is nothing to score in {locations.label(source)}. {reason}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.errors import InvalidInput
@@ -11,6 +12,7 @@ from tanada.tables.schema import Column
 if TYPE_CHECKING:
     import pyarrow as pa
 
+LARGEST = 1e100  # whose square is still finite
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _WANTED = {"float": "numbers", "bool": "booleans", "datetime": "dates", "timedelta": "durations", "text": "text"}
 _WIDEST = {"int": "float", "decimal": "float", "date": "datetime"} | {kind: kind for kind in _WANTED}
@@ -62,6 +64,17 @@ class Encoder(NamedTuple):
         if column.kind == "bool" and kind_of(values.type) == "text":
             values = values.cast(pa.bool_())
         return values.cast(pa.float64(), safe=False).to_numpy()
+
+
+def numeric_terms(matrix: Array, arrays: dict[str, Array]) -> Iterator[Array]:
+    """Each numeric column standardized, with the mean in its gaps; then a flag for each that had gaps in training."""
+    import numpy as np
+
+    for place, (mean, scale, low, high) in zip(arrays["numeric"], arrays["statistics"], strict=True):
+        filled = np.nan_to_num(matrix[:, place], nan=mean, neginf=low, posinf=high)
+        yield (filled.clip(-LARGEST, LARGEST) - mean) / scale
+    for place in arrays["flagged"]:
+        yield np.isnan(matrix[:, place]).astype(float)
 
 
 def kind_of(arrow_type: pa.DataType) -> str | None:

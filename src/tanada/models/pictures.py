@@ -111,7 +111,7 @@ def sources_in(rows: Any) -> Sequence[Any]:
         return [Path(rows, name) for name in files_in(rows) if is_picture(name)]
     if isinstance(rows, bytes) or hasattr(rows, "getexif"):
         return [rows]
-    shape = getattr(rows, "shape", ())
+    shape: Sequence[int] = getattr(rows, "shape", ())
     if is_table(rows) or not hasattr(rows, "__iter__") or (len(shape) in (2, 3) and shape[-1] <= 4):
         raise InvalidInput(
             f"The model takes pictures, but got {type(rows).__name__}. Give a folder, or a list of paths, "

@@ -187,7 +187,7 @@ def _picture_job(operator: str, given: dict[str, Any]) -> tuple[Any, Any]:
 
     from tanada.training.pictures import tasks
 
-    chosen = given | {"plan": plan, "folder": Path(given["folder"]).expanduser()}
+    chosen: dict[str, Any] = given | {"plan": plan, "folder": Path(given["folder"]).expanduser()}
     return tasks, tasks.Settings(*(chosen[name] for name in tasks.Settings._fields))
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.errors import InvalidInput, did_you_mean, listed
-from tanada.models.encoding import Encoder, as_text, decoded, gaps, kind_of
-from tanada.models.formats.linear import LARGEST
+from tanada.models.encoding import LARGEST, Encoder, as_text, decoded, gaps, kind_of
 from tanada.models.formats.trained import Trained
 from tanada.models.inputs import as_dataset, find_columns
 from tanada.models.model import Model

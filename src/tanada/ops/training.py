@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from tanada.arguments import require_positive, require_whole
 from tanada.errors import InvalidInput
+from tanada.models.encoding import numeric_terms
 from tanada.models.formats.gbdt import Gbdt
-from tanada.models.formats.linear import Linear, numeric_terms
+from tanada.models.formats.linear import Linear
 from tanada.models.formats.tree import FLOAT32_LIMIT, NODE_FIELDS, Tree, tree_inputs
 from tanada.models.model import Model
 from tanada.models.signature import Array

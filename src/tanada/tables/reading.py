@@ -127,11 +127,11 @@ def joined(tables: list[pa.Table], label: str, on_mixed: Callable[[str, str], No
     """One table with every column, each in a type that holds all its values; text if `on_mixed` lets it pass."""
     if len(tables) == 1:
         return tables[0]
-    columns = {}
-    for name in dict.fromkeys(name for table in tables for name in table.column_names):
-        parts = [
-            table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table))]) for table in tables
-        ]
+    if all(table.schema.equals(tables[0].schema) for table in tables):
+        return pa.concat_tables(tables).replace_schema_metadata()
+    columns, named = {}, [(dict.fromkeys(table.column_names), table) for table in tables]
+    for name in dict.fromkeys(name for names, _ in named for name in names):
+        parts = [table[name] if name in names else pa.chunked_array([pa.nulls(len(table))]) for names, table in named]
         try:
             schemas = [pa.schema([(name, part.type)]) for part in parts]
             common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type

@@ -115,7 +115,7 @@ def as_cells(values: pa.Array) -> pa.Array:
         spell = _json if pa.types.is_nested(values.type) else lambda value: str(_jsonable(value))
         return texts(None if value is None else spell(value) for value in values.to_pylist())
     cells = values.cast(pa.string())
-    if kind == "float":
+    if kind == "float" and not pc.all(pc.match_substring(cells, "."), min_count=0).as_py():
         return pc.replace_substring_regex(cells, r"^(-?\d+)$", r"\1.0")
     return pc.replace_substring_regex(cells, r"\.0+($|[Z+-])", r"\1") if kind == "datetime" else cells
 

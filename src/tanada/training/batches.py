@@ -44,7 +44,7 @@ class Examples(ABC):
         order = np.resize(random.permutation(len(self)), self.count(batch_size) * size)
         if self.lengths is not None:
             for pool in np.array_split(order.reshape(-1, size), -(-len(order) // (size * _BATCHES_SORTED_TOGETHER))):
-                pool.flat = pool.ravel()[self.lengths[pool.ravel()].argsort(kind="stable")]
+                pool[:] = pool.ravel()[self.lengths[pool.ravel()].argsort(kind="stable")].reshape(pool.shape)
         for place, chosen in itertools.islice(enumerate(random.permutation(order.reshape(-1, size))), start, None):
             yield self.gather(chosen, np.random.default_rng([seed, epoch, place + 1]))
 

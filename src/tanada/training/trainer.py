@@ -146,10 +146,13 @@ class _Training:
         elif epoch == 1 or self._rank(figures) > self._rank(best):
             progress.best_epoch = epoch
             self._best = each_tensor(lambda each: each.to("cpu", copy=True), self._network.state_dict())
-        for name, value in figures.items():
-            log_metric(self._prefix + name, value, epoch)
+        self._log(epoch)
         shown = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in figures.items())
-        _say(f"Epoch {epoch} of {self._plan.epochs}: {shown} ({time.monotonic() - began:.1f} s)")
+        _say(f"Epoch {epoch} of {self._plan.epochs}: {shown} ({time.monotonic() - began:.3g} s)")
+
+    def _log(self, epoch: int) -> None:
+        for name, value in self._progress.epochs[epoch - 1].items():
+            log_metric(self._prefix + name, value, epoch)
 
     def _rank(self, figures: dict[str, float]) -> tuple[float, float]:
         score = figures[f"validation_{self._goal.best_by}"] if self._goal.best_by else 0
@@ -167,6 +170,8 @@ class _Training:
             self._network.load_state_dict(state["weights"])
             self._stepper.restore(state["optimizer"])
             restore_random(state["random"])
+            for epoch in range(len(self._progress.epochs)):  # a kill may have taken the last points with it
+                self._log(epoch + 1)
             _say(f"Going on from the checkpoint after step {self._progress.step:,}.")
 
 

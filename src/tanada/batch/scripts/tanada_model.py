@@ -37,7 +37,7 @@ def run_encoded(batch: dict[str, Any]) -> tuple[int, bytes]:
         return _encoded([_of_rows(rows, batch["source"], batch["start"])])
     names, results = batch["names"], []
     is_table = [format_of(name, loosely=bool(model.signature.inputs)) is not None for name in names]
-    if not any(is_table) and not model.signature.inputs:
+    if model.signature.reads or not (any(is_table) or model.signature.inputs):
         return _encoded([_of_files(batch["root"], names)])
     for name, is_one in zip(names, is_table, strict=True):
         if is_one:
@@ -56,7 +56,7 @@ run = run_encoded
 
 @functools.lru_cache(maxsize=1)  # for the search of its bad rows
 def _read(file: str) -> pa.Table:
-    if not format_of(file, loosely=bool(model.signature.inputs)):
+    if model.signature.reads or not format_of(file, loosely=bool(model.signature.inputs)):
         raise InvalidInput("It is not a table.")
     rows = read_table(file, model, options)
     find_columns([*model.signature.input_names, *options.keep], rows.columns, "The model")

@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
+from tanada.models.encoding import numeric_terms
 from tanada.models.formats.trained import Trained
 from tanada.models.signature import Array
-
-LARGEST = 1e100  # whose square is still finite
-
-
-def numeric_terms(matrix: Array, arrays: dict[str, Array]) -> Iterator[Array]:
-    """Each numeric column standardized, with the mean in its gaps; then a flag for each that had gaps in training."""
-    import numpy as np
-
-    for place, (mean, scale, low, high) in zip(arrays["numeric"], arrays["statistics"], strict=True):
-        filled = np.nan_to_num(matrix[:, place], nan=mean, neginf=low, posinf=high)
-        yield (filled.clip(-LARGEST, LARGEST) - mean) / scale
-    for place in arrays["flagged"]:
-        yield np.isnan(matrix[:, place]).astype(float)
 
 
 class Linear(Trained):

@@ -95,7 +95,7 @@ def _traced(network: Any, example: tuple[Any, ...], feed: Feed, is_known: bool) 
     import torch
 
     if not is_known:
-        warnings.simplefilter("error", torch.jit.TracerWarning)
+        warnings.simplefilter("error", torch.jit.TracerWarning)  # type: ignore[attr-defined]
     names, file = input_names(feed), io.BytesIO()
     outputs = [f"output_{place}" for place in range(len(network(*example)))]
     axes = dict(zip(names, map(_free_axes, example), strict=True)) | {name: {0: "rows"} for name in outputs}

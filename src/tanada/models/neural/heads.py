@@ -69,7 +69,8 @@ class Amount(Head):
     unit: float
 
     def values(self, outputs: Sequence[Array], sizes: Sizes, classes: Classes) -> Array:
-        return outputs[0][:, 0].astype(float) * self.unit + self.origin
+        amounts: Array = outputs[0][:, 0].astype(float) * self.unit + self.origin
+        return amounts
 
 
 @dataclass
@@ -106,7 +107,8 @@ class Labels(Head):
     def values(self, outputs: Sequence[Array], sizes: Sizes, classes: Classes) -> Array:
         import numpy as np
 
-        return (1 + np.tanh(outputs[0].astype(float) / 2)) / 2
+        shares: Array = (1 + np.tanh(outputs[0].astype(float) / 2)) / 2  # the sigmoid, without overflow
+        return shares
 
     def predictions(self, values: Array, classes: Classes) -> Array:
         return _objects([[classes[place] for place in (row > 0.5).nonzero()[0]] for row in values])
@@ -179,7 +181,7 @@ class Boxes(Head):
 
         places, classes = np.nonzero(scores > self.least_score)
         waiting = np.column_stack([boxes[places].clip(0, 1), classes, scores[places, classes]])
-        waiting, kept = waiting[np.argsort(-waiting[:, 5], kind="stable")[:_MOST_CANDIDATES]], []
+        waiting, kept = waiting[np.argsort(-waiting[:, 5], kind="stable")[:_MOST_CANDIDATES]], list[Array]()
         while len(waiting) and len(kept) < MOST_BOXES:
             kept.append(best := waiting[0])
             waiting = waiting[1:]

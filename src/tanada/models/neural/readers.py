@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from tanada.errors import InvalidInput
-from tanada.models.encoding import Encoder, as_text, decoded
-from tanada.models.formats.linear import numeric_terms
+from tanada.models.encoding import Encoder, as_text, decoded, numeric_terms
 from tanada.models.inputs import as_frame, as_table, is_table
 from tanada.models.neural.process import threads
 from tanada.models.pictures import Pictures, sources_in, upright

@@ -21,7 +21,7 @@ class TensorPickler(usercode.Pickler):
 
         if type(obj) is not torch.Tensor:
             return super().reducer_override(obj)
-        plain = obj.detach().cpu()
+        plain: Any = obj.detach().cpu()
         try:
             return torch.from_numpy, (plain.contiguous().numpy(),)
         except (TypeError, RuntimeError):  # of a type or a layout that NumPy lacks
