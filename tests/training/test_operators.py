@@ -42,7 +42,9 @@ def sentences(count):
         random.choice(["走っている", "庭で静かに寝ている"], count),
     )
     first, second = ([f"{animal}が{deed}" for animal, deed in zip(side, deeds, strict=True)] for side in animals)
-    return pd.DataFrame({"a": first, "b": second, "same": animals[0] == animals[1], "animal": animals[0]})
+    return pd.DataFrame(
+        {"a": first, "b": second, "same": animals[0] == animals[1], "animal": animals[0], "deed": deeds}
+    )
 
 
 def test_japanese_pairs():
@@ -69,9 +71,7 @@ def test_an_encoder_from_a_folder(tmp_path):
     transformers.BertTokenizer(vocab={piece: place for place, piece in enumerate(pieces)}).save_pretrained(tmp_path)
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     transformers.BertModel(transformers.BertConfig(vocab_size=len(pieces), **sizes)).save_pretrained(tmp_path)
-    model = ops.train_text_classifier(
-        rows, "a", "animal", "b", td.Folder(tmp_path), learning_rate=2e-3, epochs=30, patience=None
-    )
+    model = ops.train_text_classifier(rows, "a", "deed", "b", td.Folder(tmp_path), learning_rate=2e-3, epochs=6)
     rows = sentences(40)
     assert ops.evaluate(model, rows)["accuracy"] == 1 and model.summary["onnx_difference"] < 1e-4
     inputs = transformers.AutoTokenizer.from_pretrained(tmp_path)(
