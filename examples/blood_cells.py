@@ -6,7 +6,6 @@ tanada run examples/blood_cells.py:detect --data BCCD
 """
 
 import shutil
-import tempfile
 from xml.etree import ElementTree
 
 import numpy as np
@@ -21,7 +20,7 @@ CELLS = ["Platelets", "RBC", "WBC"]
 @td.operator(cache=True)
 def part(data: td.Folder, is_test: bool) -> td.Folder:
     """Every fifth picture is for the test."""
-    folder, boxes = tempfile.mkdtemp(), {path.stem: path for path in data.rglob("*.xml")}
+    folder, boxes = td.checkpoint_dir(), {path.stem: path for path in data.rglob("*.xml")}
     for number, picture in enumerate(sorted(data.rglob("*.jpg"))):
         if (number % 5 == 0) == is_test:
             shutil.copyfile(picture, f"{folder}/{picture.name}")

@@ -6,7 +6,6 @@ tanada run examples/clothes.py:segment     # and at which pixels?
 """
 
 import gzip
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +35,7 @@ def tiled(four: np.ndarray) -> np.ndarray:
 
 @td.operator(cache=True)
 def singles(data: td.Folder, part: str, count: int) -> td.Folder:
-    folder = Path(tempfile.mkdtemp())
+    folder = td.checkpoint_dir()
     for number, (pixels, kind) in enumerate(zip(*garments(data, part, count), strict=True)):
         save(pixels, folder / NAMES[kind] / f"{number}.png")
     return td.Folder(folder)
@@ -45,7 +44,7 @@ def singles(data: td.Folder, part: str, count: int) -> td.Folder:
 @td.operator(cache=True)
 def sheets(data: td.Folder, part: str, count: int, with_masks: bool) -> td.Folder:
     """A mask gives a garment's class to the pixels that are not black."""
-    folder, (pixels, kinds), lines = Path(tempfile.mkdtemp()), garments(data, part, 4 * count), ["file,labels"]
+    folder, (pixels, kinds), lines = td.checkpoint_dir(), garments(data, part, 4 * count), ["file,labels"]
     for number, (four, codes) in enumerate(zip(pixels.reshape(-1, 4, 28, 28), kinds.reshape(-1, 4), strict=True)):
         save(tiled(four), folder / "images" / f"{number}.png")
         lines.append(f"{number}.png,{';'.join(NAMES[code] for code in codes)}")

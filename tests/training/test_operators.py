@@ -118,7 +118,7 @@ def test_train_and_val_folders_and_damaged_pictures(by_colour, save, tmp_path):
     model = ops.train_image_classifier(tmp_path, epochs=1, **SMALL)
     assert model.classes == ("blue", "red") and model.summary["validation_pictures"] == 12
     assert model.to_bytes() == ops.train_image_classifier(tmp_path, epochs=1, **SMALL).to_bytes()
-    with pytest.raises(td.InvalidInput, match="give the one that the model was not trained on"):
+    with pytest.raises(td.InvalidInput, match="Give the one that the model was not trained on"):
         ops.evaluate(model, tmp_path)
     with pytest.raises(td.InvalidInput, match="takes pictures, not a table"):
         ops.evaluate(model, td.Dataset({"a": [1]}))

@@ -15,7 +15,6 @@ from tanada.models.pictures import Pictures, upright
 from tanada.training.pictures import masks
 from tanada.training.pictures.boxes import read_boxes
 from tanada.training.pictures.classes import read_classes
-from tanada.training.pictures.folders import parts_of
 
 DOT = Image.new("RGB", (96, 64))
 UNDO = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # the transposition that stores a picture for each EXIF orientation
@@ -93,17 +92,31 @@ def test_subfolders_are_classes_and_litter_is_ignored(save, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("folders", "parts"),
+    ("files", "labels", "parts"),
     [
-        ("Train Val test", ("Train", "Val")),
-        ("train test", ("train", None)),
-        ("train car plane", (".", None)),
+        ("Train/a/1 Val/b/1 test/1", "a b", ["train", "val"]),
+        ("zip/train/a/1 zip/train/b/1 zip/test/c/1", "a b", ["train", "train"]),
+        ("car/1 train/1", "car train", None),
     ],
 )
-def test_train_and_val_are_parts_unless_train_is_a_class(folders, parts, tmp_path):
-    for name in folders.split():
-        (tmp_path / name).mkdir()
-    assert parts_of(tmp_path) == tuple(name and tmp_path / name for name in parts)
+def test_train_and_val_are_parts_unless_train_is_a_class(files, labels, parts, save, tmp_path):
+    for name in files.split():
+        save(f"{name}.png", DOT)
+    assert read_classes(tmp_path)[1:] == (labels.split(), {"unlabelled_pictures": 0}, parts)
+
+
+def test_the_parts_may_reuse_names(save, voc, tmp_path):
+    for part, label in ("train", "a"), ("val", "b"), ("test", "c"):
+        for name in f"tables/{part}/1.png", f"pixels/images/{part}/1.jpg", f"pixels/masks/{part}/1.png":
+            save(name, DOT)
+        save(f"tables/{part}/metadata.csv", f"file_name,label\n1.png,{label}")
+        save(f"voc/{part}/images/1.jpg", DOT), save(f"voc/{part}/labels/1.xml", voc([(label, [1, 1, 9, 9])]))
+    whole = Dataset({"file": ["val/1.png", "train/1.png"], "label": ["y", "x"]})
+    assert read_classes(tmp_path / "tables").labels == ["a", "b"]
+    assert read_classes(tmp_path / "tables", whole).labels == ["x", "y"]
+    assert [boxes[0].label for boxes in read_boxes(tmp_path / "voc").labels] == ["a", "b"]
+    pictures, files, _, parts = masks.read_masks(tmp_path / "pixels")
+    assert [path.parent.name for path in pictures] == [path.parent.name for path in files] == parts == ["train", "val"]
 
 
 @pytest.mark.parametrize(
@@ -122,13 +135,14 @@ def test_train_and_val_are_parts_unless_train_is_a_class(folders, parts, tmp_pat
 def test_a_table_of_labels(text, labels, save, tmp_path):
     pictures = [save(f"images/00{number}.png", DOT) for number in (1, 2)]
     save("Labels.csv", text)
-    assert read_classes(tmp_path) == (pictures[: len(labels)], labels, {"unlabelled_pictures": 2 - len(labels)})
+    assert read_classes(tmp_path) == (pictures[: len(labels)], labels, {"unlabelled_pictures": 2 - len(labels)}, None)
 
 
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
         ({"file": ["a/1.png", "3.png"], "label": ["x", "y"]}, 'row 2, names the picture "3.png", which is not there'),
+        ({"file": ["a/1.png", "c/1.png"], "label": ["x", "y"]}, '"c/1.png", which is not there'),
         ({"file": ["1.png"], "label": ["x"]}, 'fits "a/1.png", "b/1.png"'),
         ({"file": ["a/1.png"], "age": [3], "kind": ["x"]}, 'Call the one to learn "label"'),
         ({"name": ["z"], "label": ["x"]}, "needs a column with the pictures' file names"),
@@ -146,7 +160,7 @@ def test_an_unclear_table_is_refused(rows, message, save, tmp_path):
 )
 def test_a_mask_finds_its_picture(picture, mask, save, tmp_path):
     pair, _ = ([save(picture, DOT)], [save(mask, DOT)]), save("images/unlabelled.jpg", DOT)
-    assert masks.read_masks(tmp_path) == (*pair, {"unlabelled_pictures": 1})
+    assert masks.read_masks(tmp_path) == (*pair, {"unlabelled_pictures": 1}, None)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +210,7 @@ def test_voc_and_coco_give_the_same_boxes(save, voc, tmp_path):
     save("voc/Annotations/b.xml", voc([], size=(0, 0)))
     save("coco/annotations/instances.json", b"\xef\xbb\xbf" + json.dumps(COCO).encode())
     for form in "voc", "coco":
-        pictures, labels, left_out = read_boxes(tmp_path / form)
+        pictures, labels, left_out, _ = read_boxes(tmp_path / form)
         assert [path.name for path in pictures] == ["a.jpg", "b.jpg"]
         assert labels == [[("細胞", (0.25, 0.25, 1, 0.75))], []]
         assert left_out == {"unlabelled_pictures": 1, "boxes_without_area": 1}

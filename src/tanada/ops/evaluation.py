@@ -45,7 +45,7 @@ def evaluate(
                 f'evaluate: {model!r} can be scored on a folder only by its classes, such as by "accuracy".'
             )
         if task in evaluating.SCORERS:
-            scores = evaluating.scored(model, folder, task)
+            scores = evaluating.SCORERS[task](model, folder)
             return {name: scores[name] for name in metrics or DEFAULT_METRICS[task]}
         trial, task = _Trial(model, *evaluating.classes_in(folder), "label"), "classification"
     else:

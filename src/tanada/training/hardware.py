@@ -38,7 +38,7 @@ class Hardware:
     def _quick_half(self) -> torch.dtype | None:
         """Only a format that the hardware computes in: emulated, it is slower than float32."""
         if self.device.type == "cpu":
-            return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+            return torch.bfloat16 if getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() else None
         if self.is_cuda and torch.version.hip:
             chip = torch.cuda.get_device_properties(self.device).gcnArchName
             return torch.bfloat16 if chip.startswith(("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")) else None

@@ -23,7 +23,7 @@ class Plan(NamedTuple):
     patience: int | None = 3
     seed: int = 0
     precision: Precision = "auto"
-    graphs: bool = False  # the network and the loss never wait for the device, so CUDA may replay them
+    graphs: bool = False  # the network and the loss launch the same kernels at each step, so CUDA may replay them
     name: str | None = None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -78,6 +79,7 @@ class _Graphs:
     def __init__(self, update: Callable[[Batch], torch.Tensor]) -> None:
         self._update, self._pool = update, torch.cuda.graph_pool_handle()
         self._stream: Any = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        self._waits = False
         self._seen: dict[Any, int] = {}
         self._recorded: dict[Any, tuple[torch.cuda.CUDAGraph, list[torch.Tensor], torch.Tensor]] = {}
 
@@ -86,7 +88,9 @@ class _Graphs:
         shapes = tuple(each.shape for each in given)
         self._seen[shapes] = self._seen.get(shapes, 0) + 1
         if shapes not in self._recorded:
-            if self._seen[shapes] <= _STEPS_BEFORE_CAPTURE or len(self._recorded) == _MOST_GRAPHS:
+            if self._seen[shapes] == _STEPS_BEFORE_CAPTURE:
+                return self._watched(batch)
+            if self._seen[shapes] < _STEPS_BEFORE_CAPTURE or self._waits or len(self._recorded) == _MOST_GRAPHS:
                 return self._aside(batch)
             fixed, graph = each_tensor(torch.clone, batch), torch.cuda.CUDAGraph()
             # Another thread pins the next batches meanwhile.
@@ -97,6 +101,19 @@ class _Graphs:
             target.copy_(source)
         graph.replay()
         return loss.clone()  # the graphs share their memory
+
+    def _watched(self, batch: Batch) -> torch.Tensor:
+        """An update that waits for the device cannot be recorded, and a recording that fails cannot be undone."""
+        before = torch.cuda.get_sync_debug_mode()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                loss = self._aside(batch)
+            finally:
+                torch.cuda.set_sync_debug_mode(before)
+        self._waits |= any("called a synchronizing" in str(warning.message) for warning in caught)
+        return loss
 
     def _aside(self, batch: Batch) -> torch.Tensor:
         """On the stream that will be recorded, so that its libraries are set up by then."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -42,6 +43,7 @@ class Network(Predictor):
         files: dict[str, bytes] | None = None,
     ) -> None:
         self._module, self._files = module, files
+        self._dumped: dict[str, bytes] = {}  # so that a live module is exported again only once it has changed
         self.reader, self.head, self.signature, self.algorithm = reader, head, signature, algorithm
 
     @property
@@ -113,15 +115,19 @@ class Network(Predictor):
     def dump(self) -> dict[str, bytes]:
         if self._files is not None:
             return dict(self._files)
-        if isinstance(self.reader, PictureReader):  # the input's shape is known, so the graph needs no example
+        files = self.frozen().dump()
+        # With pictures the input's shape is known, so the graph needs no example.
+        if isinstance(self.reader, PictureReader) and files[_MODULE] != self._dumped.get(_MODULE):
             import numpy as np
 
-            noise = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
             try:
-                return self.exported(noise)[0].dump()
+                self._dumped = self.exported(np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8))[
+                    0
+                ].dump()
             except InvalidInput as error:
-                print(f"{error} The model will predict through PyTorch.")
-        return self.frozen().dump()
+                print(f"{error} The model will predict through PyTorch.", file=sys.stderr)
+                self._dumped = files
+        return self._dumped | files
 
     @classmethod
     def load(cls, files: dict[str, bytes], signature: Signature) -> Self:

@@ -189,7 +189,8 @@ def _numbers(given: Any) -> Array:
     return array
 
 
-class EachPicture(NamedTuple):
+@dataclass(frozen=True)
+class EachPicture:
     """A transform of one Pillow image, as the preprocessing of a list of pictures."""
 
     transform: Any

@@ -18,8 +18,7 @@ Preprocess = Callable[[Any], Any] | None
 def wrapped(module: Any, preprocess: Preprocess, classes: Sequence[Any] | None) -> tuple[Network, Preprocess]:
     """The predictor, and what is left of the preprocessing to run before it."""
     if type(preprocess).__module__.startswith(("torchvision.", "timm.")):
-        same = _as_pictures(preprocess)
-        preprocess = same if same else EachPicture(preprocess)
+        preprocess = _as_pictures(preprocess) or EachPicture(preprocess)
     reader = PictureReader.of(preprocess) if isinstance(preprocess, Pictures) else TensorReader()
     head, signature = (Raw(), Signature()) if classes is None else _classifying(module, classes)
     network = Network(module, reader, head, signature._replace(reads=reader.reads), type(module).__name__)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -12,7 +13,7 @@ from xml.etree import ElementTree
 
 from tanada.errors import InvalidInput
 from tanada.models.pictures import opened, orientation_of, upright_size
-from tanada.training.pictures.folders import Finder, Labelled, listing, same_shape
+from tanada.training.pictures.folders import Finder, Labelled, Listing, same_shape
 
 Corners = tuple[float, float, float, float]
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -32,8 +33,9 @@ class _Annotation(NamedTuple):
 
 def read_boxes(folder: Path) -> Labelled:
     """Each label is a list of boxes, whose corners are shares of the upright picture's sides."""
-    pictures, others = listing(folder)
-    finder, found, dropped = Finder(pictures), dict[str, tuple[str, list[Box]]](), 0
+    listing = Listing(folder)
+    others = listing.others
+    finder, found, dropped = Finder(listing.pictures), dict[str, tuple[str, list[Box]]](), 0
     voc = [each for name in others if name.lower().endswith(".xml") for each in _voc(folder, name, finder)]
     coco = (each for name in others if name.lower().endswith(".json") for each in _coco(folder, name, finder))
     for annotation in voc or coco:
@@ -45,9 +47,7 @@ def read_boxes(folder: Path) -> Labelled:
         dropped += len(annotation.boxes) - len(boxes)
     if not any(boxes for _, boxes in found.values()):
         raise InvalidInput(f"{folder} holds no boxes. Add a Pascal VOC .xml for each picture, or one COCO .json.")
-    ordered = sorted(found)
-    left_out = {"unlabelled_pictures": len(pictures) - len(found), "boxes_without_area": dropped}
-    return Labelled([folder / name for name in ordered], [found[name][1] for name in ordered], left_out)
+    return listing.labelled({name: boxes for name, (_, boxes) in found.items()}, boxes_without_area=dropped)
 
 
 def _voc(folder: Path, name: str, finder: Finder) -> Iterator[_Annotation]:
@@ -61,8 +61,8 @@ def _voc(folder: Path, name: str, finder: Finder) -> Iterator[_Annotation]:
     if root.tag != "annotation":
         return
     # People rename the two files together, and leave the old name inside.
-    own = str(PurePosixPath(name).with_suffix(""))
-    picture = finder.one(own if len(finder.find(own)) == 1 else root.findtext("filename") or own, where)
+    own = PurePosixPath(name).stem
+    picture = finder.one(own if finder.find(own, name) else root.findtext("filename") or own, where, name)
     boxes = []
     for number, item in enumerate(root.findall("object"), 1):
         place = f"{where}, object {number}"
@@ -80,7 +80,7 @@ def _coco(folder: Path, name: str, finder: Finder) -> Iterator[_Annotation]:
         raise InvalidInput(f"{where} is not JSON that can be read: {error}. Mend or remove it.") from None
     if not (isinstance(content, dict) and {"images", "annotations", "categories"} <= content.keys()):
         return
-    place = where
+    place, near = where, "/".join(re.split(r"[/_.-]", name))  # instances_val.json is near val/
     try:
         labels = {str(item["id"]): _label(item["name"], where) for item in content["categories"]}
         boxes: dict[str, list[Box]] = {str(item["id"]): [] for item in content["images"]}
@@ -93,7 +93,7 @@ def _coco(folder: Path, name: str, finder: Finder) -> Iterator[_Annotation]:
         for number, item in enumerate(content["images"], 1):
             place = f"{where}, image {number}"
             width, height = (_number(item.get(side) or 0, place, side) for side in ("width", "height"))
-            picture = finder.one(f"{PurePosixPath(name).parent}/{item['file_name']}", place)
+            picture = finder.one(item["file_name"], place, near)
             yield _Annotation(picture, place, (width, height), boxes[str(item["id"])])
     except InvalidInput:
         raise

@@ -11,54 +11,58 @@ from typing import Any
 from tanada.errors import InvalidInput, listed
 from tanada.tables.dataset import Dataset
 from tanada.tables.locations import format_of
-from tanada.training.pictures.folders import Finder, Labelled, listing
+from tanada.training.pictures.folders import Finder, Labelled, Listing
 
 _TABLES = ("labels", "metadata")
 _LABEL_COLUMNS = ("label", "labels", "class", "classes", "tags")
 _SEPARATOR = re.compile(r"[;|]")
 
 
-def read_classes(folder: Path, table: Dataset[Any] | None = None, *, is_part: bool = False) -> Labelled:
-    """Each label is a list if any picture has more or fewer than one. A table may cover more than a part's pictures."""
-    pictures, others = listing(folder)
-    tables = [name for name in others if name.partition(".")[0].casefold() in _TABLES and format_of(name)]
-    if table is None and not tables:
-        return _from_subfolders(folder, pictures)
-    if table is None and len(tables) > 1:
-        raise InvalidInput(f"{folder} holds {listed(tables)}. Keep one table of labels, or pass it as labels=.")
-    where = "The table of labels" if table is not None else str(folder / tables[0])
-    names, labels = _columns(Dataset(folder / tables[0]) if table is None else table, where, Finder(pictures))
-    finder, found = Finder(pictures), dict[str, list[Any]]()
-    for row, (name, classes) in enumerate(zip(names, labels, strict=True), 1):
-        if classes is not None and not (is_part and not finder.find(name)):
-            known = found.setdefault(finder.one(name, f"{where}, row {row},"), [])
-            known += [each for each in dict.fromkeys(classes) if each not in known]
-    if not found:
-        raise InvalidInput(f"{where} labels none of the pictures in {folder}. Check its column of file names.")
-    is_single, ordered = all(len(classes) == 1 for classes in found.values()), sorted(found)
-    chosen = [found[name][0] if is_single else sorted(found[name]) for name in ordered]
-    return Labelled([folder / name for name in ordered], chosen, {"unlabelled_pictures": len(pictures) - len(found)})
+def read_classes(folder: Path, table: Dataset[Any] | None = None) -> Labelled:
+    """Each label is a list if any picture has more or fewer than one."""
+    listing, found = Listing(folder), dict[str, list[Any]]()
+    tables = {"": table} if table is not None else _tables(listing)
+    if not tables:
+        return _from_subfolders(listing)
+    for place, rows in tables.items():
+        where, above = str(folder / place) if place else "The table of labels", place[: place.rfind("/") + 1]
+        finder = Finder([name for name in listing.pictures if name.startswith(above)] or listing.pictures)
+        for row, (name, classes) in enumerate(zip(*_columns(rows, where, finder), strict=True), 1):
+            if classes is not None:
+                known = found.setdefault(finder.one(name, f"{where}, row {row},"), [])
+                known += [each for each in dict.fromkeys(classes) if each not in known]
+    if len({type(each) for classes in found.values() for each in classes}) > 1:
+        found = {name: list(map(str, classes)) for name, classes in found.items()}
+    is_single = all(len(classes) == 1 for classes in found.values())
+    return listing.labelled({name: classes[0] if is_single else sorted(classes) for name, classes in found.items()})
 
 
-def _from_subfolders(folder: Path, pictures: list[str]) -> Labelled:
-    paths = [PurePosixPath(name).parts for name in pictures]
-    depth = 0
-    while len({parts[depth] for parts in paths}) == 1 and all(len(parts) > depth + 2 for parts in paths):
+def _tables(listing: Listing) -> dict[str, Dataset[Any]]:
+    """A table is for the pictures in its own folder."""
+    paths = [PurePosixPath(name) for name in listing.others if format_of(name)]
+    paths = [path for path in paths if path.name.partition(".")[0].casefold() in _TABLES]
+    if len({path.parent for path in paths}) < len(paths):
+        raise InvalidInput(f"{listing.folder} holds {listed(paths)}. Keep one table of labels, or pass it as labels=.")
+    return {str(path): Dataset(listing.folder / path) for path in paths}
+
+
+def _from_subfolders(listing: Listing) -> Labelled:
+    paths, depth = {name: listing.without_part(name) for name in filter(listing.is_used, listing.pictures)}, 0
+    while len({path[depth] for path in paths.values()}) == 1 and all(len(path) > depth + 2 for path in paths.values()):
         depth += 1  # an archive's own folder around the classes
-    if loose := [name for name, parts in zip(pictures, paths, strict=True) if len(parts) == depth + 1]:
+    if loose := [name for name, path in paths.items() if len(path) == depth + 1]:
         raise InvalidInput(
-            f"{folder} has pictures in no class: {listed(loose, 3)}. Put each in a subfolder named for its class, "
-            "or add a labels.csv with the columns file and label."
+            f"{listing.folder} has pictures in no class: {listed(loose, 3)}. Put each in a subfolder named for its "
+            "class, or add a labels.csv with the columns file and label."
         )
-    classes = [unicodedata.normalize("NFC", parts[depth]) for parts in paths]
-    return Labelled([folder / name for name in pictures], classes, {})
+    return listing.labelled({name: unicodedata.normalize("NFC", path[depth]) for name, path in paths.items()})
 
 
 def _columns(rows: Dataset[Any], where: str, finder: Finder) -> tuple[list[str], list[list[Any] | None]]:
     """Each row's file and its classes; None where it has no label."""
     columns: dict[str, list[Any]] = rows.to_arrow().to_pydict()
     names = [name for name in columns if name.strip().casefold() in _LABEL_COLUMNS]
-    others = {name: cells[:1000] for name, cells in columns.items() if name not in names}
+    others = {name: cells[:20] for name, cells in columns.items() if name not in names}
     hits = Counter({name: sum(bool(finder.find(str(cell))) for cell in cells) for name, cells in others.items()})
     if len(columns) < 2 or not hits or not hits.total():
         raise InvalidInput(

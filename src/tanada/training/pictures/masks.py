@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from tanada.errors import InvalidInput, listed
 from tanada.models.pictures import EXIF_ORIENTATION, opened, orientation_of, upright_size
 from tanada.models.signature import Array
-from tanada.training.pictures.folders import Finder, Labelled, listing, same_shape
+from tanada.training.pictures.folders import Finder, Labelled, Listing, same_shape
 
 IGNORED = 255
 _FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass")
@@ -22,29 +22,25 @@ _COLOUR = 1 << 24  # added to a colour's code, to keep it apart from a number
 
 def read_masks(folder: Path) -> Labelled:
     """Each label is the path of a mask: a file of the picture's name in `masks`, or beside it with `_mask` added."""
-    names = listing(folder)[0]
-    masks = {name: meant for name in names if (meant := _picture_meant(name))}
+    listing = Listing(folder)
+    masks = {name: meant for name in listing.pictures if (meant := _picture_meant(name))}
     if not masks:
-        raise InvalidInput(
-            f"{folder} holds no masks. Put the pictures in images/, and a PNG of the same name in masks/."
-        )
-    pictures, found = [name for name in names if name not in masks], dict[str, str]()
+        raise InvalidInput(f"{folder} holds no masks. Put the pictures in images/, and PNGs of their names in masks/.")
+    pictures, found = [name for name in listing.pictures if name not in masks], dict[str, Path]()
     finder = Finder(pictures)
     for mask, meant in masks.items():
-        if found.setdefault(picture := finder.one(meant, f"The mask {folder / mask}"), mask) != mask:
-            raise InvalidInput(f"{folder / picture} has two masks, {found[picture]} and {mask}. Keep one.")
-    ordered = sorted(found)
-    left_out = {"unlabelled_pictures": len(pictures) - len(found)}
-    return Labelled([folder / name for name in ordered], [folder / found[name] for name in ordered], left_out)
+        picture = finder.one(meant, f"The mask {folder / mask}", mask)
+        if found.setdefault(picture, folder / mask) != folder / mask:
+            raise InvalidInput(f"{picture} has two masks, {found[picture]} and {folder / mask}. Keep one.")
+    return listing.labelled(found, pictures)
 
 
 def _picture_meant(name: str) -> str | None:
     path = PurePosixPath(name)
     ending = next((ending for ending in _ENDINGS if path.stem.casefold().endswith(ending)), "")
-    folders = [part for part in path.parts[:-1] if part.casefold() not in _FOLDERS]
-    if not ending and len(folders) == len(path.parts) - 1:
+    if not (ending or any(part.casefold() in _FOLDERS for part in path.parts[:-1])):
         return None
-    return "/".join([*folders, path.stem[: len(path.stem) - len(ending)] + path.suffix])
+    return path.stem[: len(path.stem) - len(ending)] + path.suffix
 
 
 def mask_values(mask: Path, picture: Path) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from tanada.training.pictures import examples, masks, scores
 from tanada.training.pictures.backbones import backbone_for
 from tanada.training.pictures.boxes import read_boxes
 from tanada.training.pictures.classes import read_classes
-from tanada.training.pictures.folders import Labelled, parts_of
+from tanada.training.pictures.folders import Labelled
 from tanada.training.pictures.networks import Detector, Fcos, UNet
 from tanada.training.plan import Goal, History, Plan
 from tanada.training.trainer import train
@@ -48,12 +48,8 @@ class Settings(NamedTuple):
 
 
 class _Job:
-    def __init__(self, settings: Settings, read: Callable[[Path], Labelled]) -> None:
-        training, validation = parts_of(settings.folder)
-        self._settings, self.labelled = settings, read(training)
-        self._first_held = len(self.labelled.pictures) if validation else None
-        if validation:
-            self.labelled |= read(validation)
+    def __init__(self, settings: Settings, labelled: Labelled) -> None:
+        self._settings, self.labelled = settings, labelled
         for what, count in self.labelled.left_out.items():
             if count:
                 print(f"Left out {what.replace('_', ' ')}: {count:,}.", file=sys.stderr)
@@ -70,10 +66,10 @@ class _Job:
         self, network: Any, kind: type[examples.Labels], targets: Any, goal: Goal, groups: Array | None = None
     ) -> None:
         settings, count = self._settings, len(self.labelled.pictures)
-        if self._first_held is None:
-            rows, held = held_out(count, settings.validation, settings.plan.seed, groups)
+        if "val" in (parts := self.labelled.parts or []):
+            rows, held = (np.flatnonzero(np.array(parts) == part) for part in ("train", "val"))
         else:
-            rows, held = np.arange(self._first_held), np.arange(self._first_held, count)
+            rows, held = held_out(count, settings.validation, settings.plan.seed, groups)
         if min(len(rows), settings.plan.batch_size) < 2:
             raise InvalidInput("Batch norm needs two pictures or more in a batch. Give more, or raise batch_size.")
         pixels = examples.pixels_of(self.labelled.pictures, self.pictures)
@@ -91,12 +87,9 @@ class _Job:
 
 
 def classifier(settings: Settings, table: Dataset[Any] | None) -> Model:
-    is_split = parts_of(settings.folder)[0] != settings.folder
-    job = _Job(settings, lambda folder: read_classes(folder, table, is_part=is_split))
+    job = _Job(settings, read_classes(settings.folder, table))
     is_multiple = any(isinstance(label, list) for label in job.labelled.labels)
     labels = [label if isinstance(label, list) else [label] for label in job.labelled.labels]
-    if len({type(each) for row in labels for each in row}) > 1:
-        labels = [list(map(str, row)) for row in labels]
     classes = sorted({each for row in labels for each in row})
     if len(classes) < 2 - is_multiple:
         raise InvalidInput(f"{settings.folder} has only the class {listed(classes)}. Add pictures of another.")
@@ -125,7 +118,7 @@ _LABELS = Goal(
 
 
 def segmenter(settings: Settings, names: Sequence[str] | None) -> Model:
-    job, shape, found = _Job(settings, masks.read_masks), (settings.size, settings.size), set[int]()
+    job, shape, found = _Job(settings, masks.read_masks(settings.folder)), (settings.size, settings.size), set[int]()
 
     def read(pair: tuple[Path, Path]) -> Array:
         found.update(np.unique(whole := masks.mask_values(*pair)).tolist())
@@ -158,7 +151,7 @@ def _mask_loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 
 
 def detector(settings: Settings) -> Model:
-    job, head = _Job(settings, read_boxes), heads.Boxes()
+    job, head = _Job(settings, read_boxes(settings.folder)), heads.Boxes()
     classes = sorted({box.label for boxes in job.labelled.labels for box in boxes})
     places = {label: place for place, label in enumerate(classes)}
     rows = ([[*corners, places[label]] for label, corners in boxes] for boxes in job.labelled.labels)

@@ -49,6 +49,8 @@ def trained(
     tokens = reader.tokens(columns)
     examples = [_Texts(reader, [tokens[row] for row in part], target[part], augment) for part in (rows, held)]
     plan = plan._replace(graphs=encoder is None)
+    if encoder is None and device().is_gpu and plan.precision == "auto":
+        plan = plan._replace(precision="full")  # there a step waits for its kernels' launches, not for their sums
     return network, reader, train(network, examples[0], examples[1], goals.ACCURATE_CLASSES, plan)
 
 
