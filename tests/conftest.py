@@ -27,6 +27,7 @@ def own_store_and_machine(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TANADA_HOME", str(folder / "home"))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setenv("TANADA_CPUS", "2")
+    monkeypatch.setenv("TANADA_QUEUE", str(folder / "queue"))
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
 

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import tanada as td
+from tanada.devices.device import Assignment
 from tanada.engine import access, code
 from tanada.engine.local import LocalExecutor
 from tanada.engine.messages import Answer, Ask, Begin, Failed, Finished, Logged, Printed, Started
@@ -21,7 +22,7 @@ def executor(request, tmp_path):
 
 def dispatch(executor, function, *values):
     kind = Kind(0, "op", Policy(), code.pack(td.operator(function), foreign=False)[0])
-    executor.dispatch(7, kind, [Task(f"op[{value}]", kind, {"x": value}) for value in values])
+    executor.dispatch(7, kind, [Task(f"op[{value}]", kind, {"x": value}) for value in values], Assignment())
 
 
 def events_until(executor, *kinds):

@@ -3,8 +3,10 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tanada.engine.ledger import Entry, offer
-from tanada.engine.plan import Kind, Policy, Resources, Task
+from tanada.engine.board import Entry
+from tanada.engine.ledger import offer
+from tanada.engine.plan import Kind, Policy, Task
+from tanada.engine.resources import Resources
 from tanada.engine.scheduler import QUEUE_LIMIT, Continue, Dispatch, Release, Scheduler, TimeOut
 
 MACHINE = Resources(4000, 100)

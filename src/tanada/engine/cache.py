@@ -115,6 +115,9 @@ class Cache:
     def _basis_of(self, kind: Kind) -> dict[str, str]:
         if kind not in self._common:
             self._common[kind] = {"code": self._document(kind.code.parts), "packages": self._document(self._packages)}
+            if kind.gpus:  # it may get any of them, so the key names every model
+                models = sorted({f"{device.vendor} {device.name} {device.driver}" for device in kind.gpus})
+                self._common[kind]["gpus"] = f"{kind.policy.gpu} of {models}"
             if secrets := [self._secrets[name] for name in sorted(kind.policy.secrets)]:
                 # Slow on purpose, so that the record does not help to guess a password.
                 salt = f"{self._store.artifacts.url}{kind.code.digest}".encode()
@@ -151,6 +154,8 @@ class Cache:
             reasons.append(f"package {name} " + (f"went from {old} to {new}" if old and new else _came_or_went(new)))
         if earlier.get("secrets") != now.get("secrets") and not code:
             reasons.append("a secret changed")
+        if earlier.get("gpus") != now.get("gpus"):
+            reasons.append("the device or its driver changed")
         if inputs := _differing(earlier["inputs"], now["inputs"]):
             if earlier["step"] != task.name:
                 return "; ".join(reasons) or "no earlier result"

@@ -8,20 +8,35 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tanada.devices.device import Assignment
 from tanada.engine import machine
 from tanada.engine.cache import Cache
 from tanada.engine.dataflow import Dataflow
 from tanada.engine.executor import Executor
 from tanada.engine.io import StoreIO
 from tanada.engine.ledger import Ledger
-from tanada.engine.messages import Answer, Ask, Event, Failed, Finished, Logged, Printed, Returned, Started
-from tanada.engine.plan import BUILDER, Task
+from tanada.engine.messages import (
+    Answer,
+    Ask,
+    Event,
+    Failed,
+    Finished,
+    Keeping,
+    Logged,
+    Measured,
+    Printed,
+    Returned,
+    Started,
+)
+from tanada.engine.plan import BUILDER, Kind, Task
 from tanada.engine.recorder import Recorder
 from tanada.engine.requests import Requests
+from tanada.engine.resources import Cards, whole
 from tanada.engine.resume import Past, resume_key
 from tanada.engine.scheduler import Continue, Dispatch, Release, Scheduler
 from tanada.engine.secrets import Masker
 from tanada.engine.sources import Sources
+from tanada.engine.usage import Usage
 from tanada.errors import InvalidInput, TanadaError
 from tanada.store.records import CurveChunk, Link, LogChunk, Status, StepRecord
 from tanada.values.encoded import Encoded, digest_of
@@ -63,7 +78,11 @@ class Coordinator:
         self._observer, self._stop = observer, stop
         self._flow = Dataflow(job.plan, StoreIO(store.artifacts, job.run.id))
         self._sources = Sources()
-        self._ledger = Ledger(job.run.id, machine.capacity())
+        self._gpus = {device.id: device for kind in job.plan.kinds for device in kind.gpus}
+        total = machine.capacity()._replace(cards=whole(self._gpus))
+        self._ledger = Ledger(job.run.id, job.run.name, total, job.run.details.get("ancestors", ()))
+        self._occupied: Cards = ()
+        self._lacks: dict[int, str] = {}  # why the GPU let a node down
         self._scheduler = Scheduler(job.workers or max(32, self._ledger.total.millicpu // 1000))
         self._past = Past(store, job.run.id, store.runs.steps(job.run.id) if job.resumes else [], None)
         self._masker = Masker(job.secrets.values())
@@ -154,6 +173,7 @@ class Coordinator:
             task.started, task.logged = time.time(), hit.step.logged
             record = self._record(task, Status.Completed, task.started, hit.step.output)
             record.cache, record.reused_from = "hit", (hit.run_id, hit.step.name)
+            record.usage, record.peak_memory = hit.step.usage, hit.step.peak_memory
             self._recorder.add(record)
             self._recorder.add(Link(task.name, "input", "run", hit.run_id))
             self._flow.complete(task, hit.step.output, ran=False)
@@ -162,14 +182,14 @@ class Coordinator:
         """Asks the ledger at once when more could be used, and otherwise now and then, to give back and give way."""
         scheduler, entry = self._scheduler, self._ledger.entry
         due = now - self._booked >= (_TICK_SECONDS if self._ledger.rivals else 0.25)
-        unrivalled = entry.next is None or not self._ledger.rivals
+        unrivalled = not (entry.next or entry.wish) or not self._ledger.rivals
         if due or (unrivalled and not scheduler.demand(self._ledger.total).use.within(scheduler.allowance)):
-            scheduler.allowance, self._booked = self._ledger.book(scheduler.demand), now
+            scheduler.allowance, self._booked = self._ledger.book(scheduler.demand, self._occupied), now
 
     def _obey(self, now: float) -> None:
         for command in self._scheduler.decide(now):
             if isinstance(command, Dispatch):
-                self._executor.dispatch(*command)
+                self._dispatch(*command)
             elif isinstance(command, Release):
                 self._requests.forget(command.turn)
                 self._executor.release(command.turn)
@@ -178,6 +198,18 @@ class Coordinator:
             else:
                 reason = f"It timed out after {command.seconds:g} s. Raise timeout= if it needs longer."
                 self._executor.kill(command.turn, reason)
+        self._executor.vacate()
+        self._occupied = self._scheduler.using.cards
+
+    def _dispatch(self, turn: int, kind: Kind, tasks: list[Task], cards: Cards) -> None:
+        assignment = Assignment()
+        if cards:
+            devices = tuple(self._gpus[card] for card, _ in cards)
+            assignment = Assignment(devices, cards[0][1], kind.policy.gpu_optional)
+        for task in tasks if cards or kind.stands_in else ():
+            lack = self._lacks[task.node] if kind.stands_in else None
+            task.usage = Usage(assignment, kind.policy.resources.millicpu, lack and f"It ran on the CPU, since: {lack}")
+        self._executor.dispatch(turn, kind, tasks, assignment)
 
     def _handle(self, turn: int, event: Event) -> None:
         task = self._scheduler.current(turn)
@@ -188,11 +220,18 @@ class Coordinator:
         elif isinstance(event, Started):
             self._scheduler.started(turn, time.monotonic())
         elif isinstance(event, Failed):
-            self._attempt_failed(task, event.error, self._scheduler.failed(turn, time.monotonic(), event.retryable))
+            self._failed(turn, task, event)
+        elif isinstance(event, Keeping):
+            self._scheduler.keeping(turn, event.anything)
+        elif isinstance(event, Measured):
+            task.usage = task.usage or Usage(Assignment(), task.kind.policy.resources.millicpu)
+            task.usage.measured(event)
         elif isinstance(event, Returned):
             self._scheduler.returned(turn, event.tasks)
         elif isinstance(event, Printed):
             self._print(task, event.text)
+            if task.usage:
+                task.usage.printed(self._masker.mask(event.text))
         elif isinstance(event, Logged):
             task.logged = self._log(task.name, task.attempt, event)
             self._announce(task)
@@ -206,7 +245,7 @@ class Coordinator:
         self._scheduler.finished(turn, time.monotonic(), event.finished - event.started)
         task.started = event.started
         if task.kind.policy.secrets and self._masker.reveals(event.output):
-            self._attempt_failed(task, "Its output holds a secret, which is never recorded. Leave it out.", False)
+            self._step_failed(task, "Its output holds a secret, which is never recorded. Leave it out.")
         elif not self._sources.hold(task, event):
             self._complete(task, event)
 
@@ -216,13 +255,24 @@ class Coordinator:
         self._recorder.add(self._record(task, Status.Completed, event.finished, event.output))
         self._flow.complete(task, event.output)
 
-    def _attempt_failed(self, task: Task, error: str, tries_again: bool) -> None:
-        if tries_again:
-            self._print(task, f"Attempt {task.attempt} failed and will be retried:\n{error}\n")
-            self._recorder.add(self._record(task, Status.Queued, error=error))
-            task.earlier_logged = _logged(task) or task.earlier_logged
-            task.started, task.logged, task.goes_on = None, None, False
-            return
+    def _failed(self, turn: int, task: Task, event: Failed) -> None:
+        lack = task.usage.lack(self._masker.mask(event.error)) if task.usage and task.kind.gpus else None
+        if lack and task.kind.on_cpu and not self._errors:
+            self._lacks.setdefault(task.node, lack)
+            self._queue_again(task, event.error, "failed on the GPU, so the step starts again on the CPU")
+            self._scheduler.fall_back(turn)
+        elif self._scheduler.failed(turn, time.monotonic(), event.retryable):
+            self._queue_again(task, event.error, "failed and will be retried")
+        else:
+            self._step_failed(task, event.error + '\nWith gpu="auto" it would go on on the CPU.' * bool(lack))
+
+    def _queue_again(self, task: Task, error: str, what: str) -> None:
+        self._print(task, f"Attempt {task.attempt} {what}:\n{error}\n")
+        self._recorder.add(self._record(task, Status.Queued, error=error))
+        task.earlier_logged = _logged(task) or task.earlier_logged
+        task.started, task.logged, task.goes_on, task.usage = None, None, False, None
+
+    def _step_failed(self, task: Task, error: str) -> None:
         self._recorder.add(self._record(task, Status.Failed, time.time(), error=error))
         attempts = f" after {task.failures} attempts" if task.failures > 1 else ""
         site = f" ({self._job.plan.nodes[task.node].site})" * (self._job.run.kind == "workflow")
@@ -250,8 +300,9 @@ class Coordinator:
         waits_for, status = None, Status.Running
         if running and all(task.kind.code.module == BUILDER for task in running):
             status = Status.Preparing
-        elif not running and self._ledger.rivals and self._ledger.entry.next:
-            waits_for, status = "other runs to free CPUs or memory", Status.Queued
+        elif not running and self._ledger.rivals and (self._ledger.entry.next or self._ledger.entry.wish):
+            wanted = "a GPU, CPUs or memory" if self._ledger.entry.wish else "CPUs or memory"
+            waits_for, status = f"other runs to free {wanted} (see `tanada queue`)", Status.Queued
         elif not running and self._cache.waiting:
             waits_for = "large inputs to be hashed" if self._cache.is_hashing else "the same step in another run"
         if status is not self._status:
@@ -325,6 +376,8 @@ class Coordinator:
             task.basis if complete else None,
             None,
             _logged(task),
+            task.usage.memory.peak if task.usage else None,
+            task.usage.to_dict() if task.usage else None,
         )
 
     def _result(self) -> Encoded:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from tanada.devices.device import Assignment
 from tanada.engine import family
 from tanada.engine.messages import Begin
 from tanada.engine.plan import ENVIRONMENT, Task
@@ -30,7 +31,9 @@ class Foreign(NamedTuple):
     access: Access
 
     @classmethod
-    def of(cls, tasks: list[Task], begin: Begin, folder: str, passed: tuple[str, ...]) -> Foreign:
+    def of(
+        cls, tasks: list[Task], begin: Begin, folder: str, passed: tuple[str, ...], assignment: Assignment
+    ) -> Foreign:
         kind, built = tasks[0].kind, Built(**tasks[0].arguments[ENVIRONMENT]["built"])
         runtime.check_python(built.python_version, f"The operator {kind.name}")
         ours, path, access = str(runtime.runtime_folder(Path(begin.home))), tuple(runtime.user_path()), Access()
@@ -42,7 +45,7 @@ class Foreign(NamedTuple):
                 place.mkdir(mode=0o700, parents=True, exist_ok=True)
             sources = {source.path for task in tasks for source in (*task.sources, *kind.code.sources)}
             read = (*path, *sorted(sources))
-            access = Access(read, (folder, ours, *map(str, written)), kind.policy.resources.memory)
+            access = Access(read, (folder, ours, *map(str, written)), kind.policy.resources.memory, assignment)
         return cls(json.dumps(built), ours, path, passed, access)
 
     def start(self, profile: Profile, variables: Mapping[str, str], folder: Path, socket: str, log: Path) -> Launch:

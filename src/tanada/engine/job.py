@@ -41,6 +41,8 @@ class Job(NamedTuple):
         """For another process."""
         for kind in self.plan.kinds:
             kind.code = code.sealed(kind.code)
+            if kind.on_cpu:
+                kind.on_cpu.code = kind.code
         holds_types = self.plan.conform_result or any(node.conform for node in self.plan.nodes)
         return usercode.dumps(self, with_modules=True) if holds_types else pickle.dumps(self)
 
@@ -54,7 +56,7 @@ def executor_for(job: Job, settings: Settings) -> LocalExecutor:
         run.details["cwd"],
     )
     first = (node.action for node in job.plan.nodes if not node.waits_for and isinstance(node.action, Kind))
-    if (kind := next(first, None)) and not job.resumes:
+    if (kind := next(first, None)) and not (job.resumes or kind.gpus):
         ours = {each.code.module for each in job.plan.kinds if each.code.module.startswith("tanada.")}
         executor.warm_up(kind, min(2, max(each.policy.workers or 1 for each in job.plan.kinds)), sorted(ours))
     return executor

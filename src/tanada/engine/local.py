@@ -10,6 +10,8 @@ import subprocess
 import sys
 import time
 
+from tanada.devices.device import Assignment, Device
+from tanada.devices.pinning import pinned
 from tanada.engine import family, machine
 from tanada.engine.messages import (
     Answer,
@@ -26,6 +28,7 @@ from tanada.engine.messages import (
     Started,
     Work,
 )
+from tanada.engine.meter import Meter, family_of, memory_in_use
 from tanada.engine.output import MAX_BYTES_PER_STEP
 from tanada.engine.plan import Kind, Task
 from tanada.engine.pool import POOL, Profile, WorkerProcess
@@ -50,8 +53,9 @@ _WATCH_SECONDS = 0.025
 
 
 class _Turn:
-    def __init__(self, worker: WorkerProcess, kind: Kind) -> None:
-        self.worker, self.kind = worker, kind
+    def __init__(self, worker: WorkerProcess, kind: Kind, devices: tuple[Device, ...]) -> None:
+        self.worker, self.kind, self.devices = worker, kind, devices
+        self.failed = False
         self.blameless = bool(worker.has_run)  # until it starts: a warm worker may have died in its sleep
         self.ended = False
 
@@ -65,7 +69,9 @@ class LocalExecutor:
             for name, value in os.environ.items()
             if name not in secrets and not name.startswith(_CREDENTIALS)
         }
-        self._profiles: dict[Kind, Profile] = {}
+        self._profiles: dict[tuple[Kind, Assignment], Profile] = {}
+        self._on_cards: list[_Turn] = []  # released, and never pooled: a framework gives memory back only as it exits
+        self._meter = Meter()
         self._turns: dict[int, _Turn] = {}
         self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()  # these hold no descriptor
         self._events: list[tuple[int, Event]] = []
@@ -74,20 +80,25 @@ class LocalExecutor:
 
     def warm_up(self, kind: Kind, count: int, modules: list[str]) -> None:
         """Lets workers start while the caller opens the store."""
-        for worker in [POOL.take(self._profile(kind), self._begin, kind.code.digest) for _ in range(count)]:
+        for worker in [
+            POOL.take(self._profile(kind, Assignment()), self._begin, kind.code.digest) for _ in range(count)
+        ]:
             if modules and not worker.has_run:
                 with contextlib.suppress(OSError):
                     worker.wire.send(Preload(modules))
             POOL.put_back(worker, self._keep)
 
-    def dispatch(self, turn: int, kind: Kind, tasks: list[Task]) -> None:
+    def dispatch(self, turn: int, kind: Kind, tasks: list[Task], assignment: Assignment) -> None:
+        profile, devices = self._profile(kind, assignment), assignment.devices
         try:
-            profile = self._in_environment(kind, tasks) if kind.policy.env else self._profile(kind)
+            profile = self._in_environment(profile, tasks, assignment) if kind.policy.env else profile
         except InvalidInput as error:
             self._events.append((turn, Failed(str(error), retryable=False)))
             return
-        worker = POOL.take(profile, self._begin, kind.code.digest, kind.policy.group)
-        self._turns[turn] = _Turn(worker, kind)
+        worker = self._still_on(devices, kind, profile) if devices else None
+        worker = worker or POOL.take(profile, self._begin, kind.code.digest, kind.policy.group)
+        self._turns[turn] = _Turn(worker, kind, devices)
+        self._meter.watch(turn, None if _is_contained(worker) else worker.process.pid, devices)
         self._keep = max(self._keep, len(self._turns))
         self._selector.register(worker.wire.socket, selectors.EVENT_READ, turn)
         messages: list[object] = []
@@ -120,26 +131,55 @@ class LocalExecutor:
 
     def release(self, turn: int) -> None:
         state = self._turns.pop(turn, None)
+        self._meter.forget(turn)
         if state and not state.ended:
             self._selector.unregister(state.worker.wire.socket)
             state.worker.output.forget()
-            POOL.put_back(state.worker, self._keep)
+            if not state.devices:
+                POOL.put_back(state.worker, self._keep)
+            elif state.failed:  # an error on a card can spoil every later call
+                _end_with_descendants(state.worker)
+            else:
+                self._on_cards.append(state)
+
+    def vacate(self) -> None:
+        for state in [state for state in self._on_cards if not state.worker.keeps_for]:
+            self._on_cards.remove(state)
+            _end_with_descendants(state.worker)
 
     def close(self) -> None:
         for turn in self._turns:
             self.kill(turn, "")
+        while self._on_cards:
+            _end_with_descendants(self._on_cards.pop().worker)
         POOL.end_keepers(self._begin)
+        self._meter.close()
 
-    def _in_environment(self, kind: Kind, tasks: list[Task]) -> Profile:
+    def _still_on(self, devices: tuple[Device, ...], kind: Kind, profile: Profile) -> WorkerProcess | None:
+        """The worker that keeps the group's state on these cards, or else one that has just run this code there."""
+        there = [state for state in self._on_cards if state.devices == devices]
+        keepers = [state for state in there if state.worker.keeps_for == (self._begin, kind.policy.group)]
+        twins = [
+            state
+            for state in there
+            if (state.kind, state.worker.profile, state.worker.keeps_for) == (kind, profile, None)
+        ]
+        for state in keepers + twins:
+            self._on_cards.remove(state)
+            return state.worker
+        return None
+
+    def _in_environment(self, profile: Profile, tasks: list[Task], assignment: Assignment) -> Profile:
         from tanada.engine.foreign import Foreign
 
-        return self._profile(kind)._replace(foreign=Foreign.of(tasks, self._begin, self._folder, _passed(kind)))
+        passed = _passed(tasks[0].kind)
+        return profile._replace(foreign=Foreign.of(tasks, self._begin, self._folder, passed, assignment))
 
-    def _profile(self, kind: Kind) -> Profile:
-        if kind not in self._profiles:
+    def _profile(self, kind: Kind, assignment: Assignment) -> Profile:
+        if (key := (kind, assignment)) not in self._profiles:
             resources = kind.policy.resources
             variables = {
-                **self._variables,
+                **pinned(self._variables, assignment),
                 **_FOR_CAPTURE,
                 **dict.fromkeys(_THREAD_VARIABLES, str(max(1, resources.millicpu // 1000))),
                 machine.PASSED: " ".join(_passed(kind)),
@@ -147,10 +187,10 @@ class LocalExecutor:
                 **{name: self._secrets[name] for name in kind.policy.secrets},
             }
             only_for = (kind.policy.group or kind.code.digest) if resources.memory else None
-            self._profiles[kind] = Profile(
+            self._profiles[key] = Profile(
                 self._folder, self._path, frozenset(variables.items()), self._packages, only_for
             )
-        return self._profiles[kind]
+        return self._profiles[key]
 
     def _send(self, turn: int, *messages: object) -> None:
         """Cannot block for long: a worker that is sent something is waiting for it."""
@@ -172,12 +212,12 @@ class LocalExecutor:
                     continue
                 if type(message) is Keeping:
                     state.worker.keeps_for = (self._begin, state.kind.policy.group) if message.anything else None
-                    continue
-                if type(message) is Started:
+                elif type(message) is Started:
                     state.blameless = False
                 elif type(message) is Finished:
                     self._read_output(turn, message.printed, whole=True)
                 elif type(message) is Failed:
+                    state.failed = True
                     self._read_output(turn, state.worker.output.size, whole=True)
                 self._events.append((turn, message))
         return bool(ready)
@@ -194,6 +234,14 @@ class LocalExecutor:
         if sizes:
             self._receive(0)
         moved_on = {turn for turn, event in self._events if type(event) in (Finished, Failed, Returned)}
+        while self._meter.news:
+            turn, measured = self._meter.news.popleft()
+            if turn in sizes and turn not in moved_on:
+                worker = self._turns[turn].worker
+                has_container = any(worker.folder.glob(f"{worker.marker}*.stop"))  # whose use is not its child's
+                self._events.append(
+                    (turn, measured._replace(memory=None, busy_cpus=None) if has_container else measured)
+                )
         for turn, size in sizes.items():
             if turn in moved_on:
                 continue
@@ -203,9 +251,7 @@ class LocalExecutor:
                 self._lost(turn)
             elif size - state.worker.output.step_began_at > MAX_BYTES_PER_STEP:
                 self.kill(turn, f"It printed over {format_size(MAX_BYTES_PER_STEP)}. Print less, or write a td.File.")
-            elif (
-                limit and not _is_contained(state.worker) and (used := _memory_in_use(state.worker.process.pid)) > limit
-            ):
+            elif limit and not _is_contained(state.worker) and (used := _memory_of(state.worker)) > limit:
                 self.kill(
                     turn,
                     f"It was killed for using {format_size(used)} of memory, over the {format_size(limit)} "
@@ -231,17 +277,13 @@ class LocalExecutor:
         self._events.append((turn, outcome))
 
 
-def _memory_in_use(pid: int) -> int:
-    """By the process and its children, without mapped files such as input tables."""
-    import psutil
+def _memory_of(worker: WorkerProcess) -> int:
+    return memory_in_use(family_of(worker.process.pid))
 
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if children := process.children(recursive=True):  # forked children share pages, which must count once
-            return sum(member.memory_full_info().uss for member in [process, *children])
-        usage = process.memory_info()
-        return int(usage.rss - getattr(usage, "shared", 0))
-    return 0
+
+def _end_with_descendants(worker: WorkerProcess) -> None:
+    POOL.end(worker)
+    family.kill_marked(worker.marker)
 
 
 def _passed(kind: Kind) -> tuple[str, ...]:

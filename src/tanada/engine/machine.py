@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from tanada.engine.plan import Resources
+from tanada.engine.resources import Resources
 from tanada.errors import InvalidInput
 from tanada.settings import parse_size
 

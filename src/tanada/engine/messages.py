@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 import pickle
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tanada.values.encoded import Encoded
+
+if TYPE_CHECKING:
+    from tanada.devices.device import Reading
 
 
 class Begin(NamedTuple):
@@ -88,7 +91,15 @@ class Printed(NamedTuple):
     text: str
 
 
-Event = Started | Finished | Failed | Returned | Logged | Ask | Printed
+class Measured(NamedTuple):
+    """What a turn is using at one moment."""
+
+    memory: int | None
+    busy_cpus: float | None
+    readings: list[Reading]  # of its cards
+
+
+Event = Started | Finished | Failed | Returned | Logged | Ask | Keeping | Printed | Measured
 _HEADER = 8
 
 

@@ -5,25 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tanada.engine.resources import Resources, Wish
 from tanada.values.encoded import Encoded, Source
 
 if TYPE_CHECKING:
+    from tanada.devices.device import Device
+    from tanada.engine.usage import Usage
     from tanada.environments.env import Env
 
 MAX_STEPS = 2_000_000
 BUILDER = "tanada.flow.environment"  # the module of the operator that builds environments
 ENVIRONMENT = "<environment>"  # the argument that says where an operator with `env` runs
-
-
-class Resources(NamedTuple):
-    millicpu: int = 0
-    memory: int = 0
-
-    def plus(self, other: Resources, times: int = 1) -> Resources:
-        return Resources(self.millicpu + other.millicpu * times, self.memory + other.memory * times)
-
-    def within(self, limit: Resources) -> bool:
-        return self.millicpu <= limit.millicpu and self.memory <= limit.memory
 
 
 class Policy(NamedTuple):
@@ -59,10 +51,14 @@ class Code(NamedTuple):
 class Kind:
     """One operator with one policy. Tasks of a kind can share a worker's turn."""
 
-    __slots__ = ("code", "name", "number", "policy")
+    __slots__ = ("code", "gpus", "name", "number", "on_cpu", "policy", "stands_in", "wish")
 
-    def __init__(self, number: int, name: str, policy: Policy, code: Code) -> None:
-        self.number, self.name, self.policy, self.code = number, name, policy, code
+    def __init__(self, number: int, name: str, policy: Policy, code: Code, gpus: tuple[Device, ...] = ()) -> None:
+        """`gpus` are the cards that it may be given."""
+        self.number, self.name, self.policy, self.code, self.gpus = number, name, policy, code, gpus
+        self.wish = Wish(policy.resources, policy.gpu, tuple(device.id for device in gpus)) if policy.gpu else None
+        self.on_cpu: Kind | None = None  # what its tasks become if the GPU lets them down
+        self.stands_in = False  # it is another's `on_cpu`
 
 
 class Ref(NamedTuple):
@@ -124,6 +120,7 @@ class Task:
         "started",
         "tally",
         "uncacheable",
+        "usage",
     )
 
     def __init__(
@@ -144,3 +141,4 @@ class Task:
         self.cache_reason: str | None = None
         self.basis: dict[str, Any] | None = None
         self.uncacheable: str | None = None  # why this attempt's result must not be reused
+        self.usage: Usage | None = None

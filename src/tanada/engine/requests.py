@@ -9,10 +9,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from tanada.devices.discovery import Survey, survey
 from tanada.engine import job as jobs
 from tanada.engine import machine
 from tanada.engine.messages import Answer, Ask
-from tanada.engine.plan import Resources, Task
+from tanada.engine.plan import Task
+from tanada.engine.resources import Resources
 from tanada.engine.resume import checkpoint_folder
 from tanada.engine.secrets import Masker
 from tanada.engine.tally import Tally
@@ -71,6 +73,9 @@ class Requests:
 
     def _capacity_for(self, task: Task) -> Resources:
         return machine.capacity()
+
+    def _cards_for(self, task: Task) -> Survey:
+        return survey()
 
     def _tally_for(self, task: Task, counts: dict[str, int]) -> dict[str, int]:
         return self.tally.report(task, counts)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tanada.devices.device import Assignment
 from tanada.environments.env import Built
 
 _OF_THE_CALLER = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX")
@@ -22,6 +23,7 @@ class Access(NamedTuple):
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     memory: int = 0
+    devices: Assignment | None = None  # None leaves them to the engine
 
 
 class Launch(NamedTuple):
@@ -69,6 +71,7 @@ def _in_container(
     own: Mapping[str, str],
     access: Access,
 ) -> Launch:
+    from tanada.devices.pinning import container_flags
     from tanada.environments.images import engine
 
     program, name = engine(), f"tanada-{os.urandom(6).hex()}"
@@ -86,6 +89,8 @@ def _in_container(
     if sys.platform == "linux":  # so that the files which it writes are the user's
         arguments += ["--user", "0" if is_podman else f"{os.getuid()}:{os.getgid()}"]
         inside = inside if is_podman else {"HOME": "/tmp", **inside}
+    if access.devices is not None:
+        arguments += container_flags(access.devices, is_podman=is_podman)
     # Values go by the engine's environment, not its command line, which anyone can read. Those that it needs itself
     # are no secrets.
     spelled = {key for key in inside if key in ("PATH", "HOME", "TMPDIR") or key.startswith("LD_")}

@@ -110,7 +110,7 @@ class Operator(Decorated, Generic[P, R]):
 
 
 def _policy(policy: Policy, options: OperatorOptions) -> Policy:
-    millicpu, memory = policy.resources
+    millicpu, memory, _ = policy.resources
     if "cpu" in options:
         policy = policy._replace(all_cpus=options["cpu"] == "all")
         millicpu = 1000 if policy.all_cpus else round(1000 * _at_least(0.01, "cpu", options["cpu"], ' or "all"'))

@@ -62,7 +62,7 @@ class Progress(Observer):
                 self._reasons[group] = step.cache_reason
         elif step.status is Status.Completed:
             took = format_duration((step.finished or 0) - (step.started or 0)) if word == "done" else ""
-            self._line(word, step.name, took, step.cache_reason)
+            self._line(word, step.name, took + _where(step) * bool(took), step.cache_reason)
         elif step.status.finished:
             self._line(step.status.lower(), step.name)
         elif step.status is Status.Running and not (self._live or bracket or step.logged):
@@ -115,3 +115,11 @@ class Progress(Observer):
             with contextlib.suppress(OSError, ValueError):  # a closed pipe must not end the run
                 self._stream.write(text)
                 self._stream.flush()
+
+
+def _where(step: StepRecord) -> str:
+    if not step.usage:
+        return ""
+    if gpus := step.usage["gpus"]:
+        return f" on {gpus[0]['name']}" + ", and in part on the CPU" * bool(step.usage["fallbacks"])
+    return " on the CPU instead of the GPU" * bool(step.usage["fallbacks"])

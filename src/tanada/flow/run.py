@@ -42,7 +42,10 @@ def _between(started: float | None, finished: float | None) -> float | None:
 
 
 class Step:
-    """`cache` is "hit", "miss", "kept" by a resume, or None for an operator without `cache=True`."""
+    """`cache` is "hit", "miss", "kept" by a resume, or None for an operator without `cache=True`.
+
+    `gpus` describes its cards, and `fallbacks` says what ran on the CPU instead. Unmeasured values are None.
+    """
 
     def __init__(self, record: StepRecord, run: Run[Any]) -> None:
         self._record, self._run = record, run
@@ -51,6 +54,11 @@ class Step:
         self.cache, self.cache_reason = record.cache, record.cache_reason
         self.started, self.finished = _moment(record.started), _moment(record.finished)
         self.duration = _between(record.started, record.finished)
+        usage = record.usage or {}
+        self.gpus: list[dict[str, Any]] = usage.get("gpus", [])
+        self.fallbacks: list[str] = usage.get("fallbacks", [])
+        self.device: str = self.gpus[0]["name"] if self.gpus else "CPU"
+        self.cpu_utilisation, self.peak_memory = usage.get("cpu_utilisation"), record.peak_memory
 
     @property
     def output(self) -> Any:
@@ -61,7 +69,11 @@ class Step:
 
     def to_dict(self) -> dict[str, Any]:
         names = "name", "operator", "status", "attempt", "duration", "cache", "cache_reason", "needs", "error"
-        return {**{name: getattr(self, name) for name in names}, "output": self._run._plain(self._record.output)}
+        usage = "device", "gpus", "cpu_utilisation", "peak_memory", "fallbacks"
+        return {
+            **{name: getattr(self, name) for name in (*names, *usage)},
+            "output": self._run._plain(self._record.output),
+        }
 
     def __repr__(self) -> str:
         return f"<Step {self.name}: {self.status}>"

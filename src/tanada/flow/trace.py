@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tanada.engine import access, code, logbook, machine
+from tanada.engine import code, logbook
+from tanada.engine.fitting import Fitter
 from tanada.engine.plan import BUILDER, ENVIRONMENT, MAX_STEPS, Kind, Node, Policy, Ref
 from tanada.errors import CheckFailed, InvalidInput, Mistake, listed
 from tanada.flow.calls import Call
@@ -18,7 +19,6 @@ from tanada.flow.decorated import TRACE
 from tanada.flow.future import Future
 from tanada.flow.places import Place, here
 from tanada.flow.staging import StagingIO
-from tanada.settings import format_size
 from tanada.store.artifacts import Artifacts
 from tanada.store.records import Link
 from tanada.values.channel import Channel, Mismatch, Verdict
@@ -49,6 +49,7 @@ class Trace:
         self.mistakes: Counter[Mistake] = Counter()
         self.unsure = False
         self.places: dict[Kind, Place] = {}
+        self.fitter = Fitter()
         self._versions = versions
         self.recipes: dict[str, Any] = {}  # of the environments in use, by their arguments
         self._environments: dict[tuple[Env, tuple[int, bool] | None], Future] = {}
@@ -266,12 +267,10 @@ class Trace:
                 self._packed[form] = operator, self._pack(operator, foreign=form[1])
             if (packed := self._packed[form][1]) is None:
                 return "refused"
-            if policy.all_cpus:
-                total = access.host.ask("capacity") if access.host else machine.capacity()
-                policy = policy._replace(resources=policy.resources._replace(millicpu=total.millicpu))
-            self.kinds[key] = Kind(len(self.kinds), operator.__name__, policy, packed)
+            self.kinds[key] = self.fitter.kind(len(self.kinds), operator.__name__, policy, packed)
             self.places[self.kinds[key]] = here()
-            self._check_size(operator.__name__, policy)
+            for refusal in self.fitter.refusals(operator.__name__, policy):
+                self.refuse(refusal)
         return self.kinds[key]
 
     def _pack(self, operator: Operator[Any, Any], *, foreign: bool) -> Any:
@@ -286,13 +285,3 @@ class Trace:
             return None
         self.files |= files
         return packed
-
-    def _check_size(self, name: str, policy: Policy) -> None:
-        wanted, total = policy.resources, access.host.ask("capacity") if access.host else machine.capacity()
-        if wanted.millicpu > total.millicpu:
-            self.refuse(
-                f"{name} asks for cpu={wanted.millicpu / 1000:g}, but this machine has {total.millicpu / 1000:g}."
-            )
-        if wanted.memory > total.memory:
-            sizes = format_size(wanted.memory), format_size(total.memory)
-            self.refuse(f"{name} asks for {sizes[0]} of memory, but this machine has {sizes[1]}.")

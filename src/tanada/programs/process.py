@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tanada.devices.device import Assignment
 from tanada.engine import family, machine
 from tanada.environments.build import build
 from tanada.environments.env import Env
@@ -35,7 +36,7 @@ class Program:
         own = {**passed, **(built.variables if built else {}), **variables, family.MARKER: self._marker}
         if "PATH" not in variables:
             own.pop("PATH", None)
-        limited = access._replace(memory=int(os.environ.get(machine.MEMORY_LIMIT, 0)))
+        limited = access._replace(memory=int(os.environ.get(machine.MEMORY_LIMIT, 0)), devices=Assignment.inherited())
         self._launch = launch(built, command, str(folder), os.environ if built else _with_our_python(), own, limited)
         notes = os.environ.get(family.FOLDER)
         self._note = self._launch.leave_note(notes, self._marker) if notes else None

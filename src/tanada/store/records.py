@@ -70,6 +70,7 @@ class StepRecord:
     reused_from: tuple[str, str] | None = None  # run id, step name
     logged: dict[str, dict[str, Any]] | None = None  # "params", "metrics" and "artifacts"
     peak_memory: int | None = None
+    usage: dict[str, Any] | None = None  # "gpus", "cpu_utilisation" and "fallbacks"
 
 
 class CurveChunk(NamedTuple):

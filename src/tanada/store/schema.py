@@ -135,6 +135,7 @@ steps = Table(
     Column("output", Text),
     Column("logged", Text),
     Column("error", Text),
+    Column("usage", Text),
     Index("steps_by_name", "run", "name", unique=True),
     Index("steps_in_order", "run", "number"),
 )

@@ -43,13 +43,14 @@ def step_row(run: int, step: StepRecord, uses: Uses) -> tuple[Any, ...]:
         None if step.output is None else uses.text(step.output, step.name),
         None if step.logged is None else uses.text(step.logged, step.name),
         step.error and storable(step.error),
+        step.usage and json.dumps(step.usage),
     )
 
 
 def read_step(connection: Connection, row: Sequence[Any]) -> StepRecord:
     """The record in a row that starts with the columns of `schema.steps`."""
     name, operator, status, attempt, started, finished, cache, cache_reason, cache_key, resume_key = row[2:12]
-    reused_run_id, reused_step, peak_memory, needs, basis, output, logged, error = row[12:20]
+    reused_run_id, reused_step, peak_memory, needs, basis, output, logged, error, usage = row[12:21]
     return StepRecord(
         name,
         operator,
@@ -68,4 +69,5 @@ def read_step(connection: Connection, row: Sequence[Any]) -> StepRecord:
         None if reused_run_id is None else (reused_run_id, reused_step),
         read_value(connection, logged),
         peak_memory,
+        json.loads(usage) if usage else None,
     )

@@ -31,7 +31,8 @@ _TABLES = {
     "leases": "*run token host pid:int birth heartbeat:float cancel:bool",
     "claims": "*key run",
     "steps": "*number:serial run name operator status attempt:int started:float? finished:float? cache? cache_reason? "
-    "cache_key? resume_key? reused_run_id? reused_step? peak_memory:bigint? needs? basis? output? logged? error?",
+    "cache_key? resume_key? reused_run_id? reused_step? peak_memory:bigint? needs? basis? output? logged? error? "
+    "usage?",
     "curves": "*number:serial run step attempt:int writer name xs:bytes ys:bytes",
     "logs": "*number:serial run step attempt:int content:bytes",
     "links": "*number:serial run step role kind name",
