@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import os
 import re
@@ -19,8 +20,8 @@ import yaml
 
 
 @pytest.fixture(autouse=True)
-def own_store_and_machine(tmp_path_factory, monkeypatch):
-    """A store of its own for each test, and two CPUs that it shares with no other test."""
+def own_store_and_machine(request, tmp_path_factory, monkeypatch):
+    """A store of its own for each test, and two CPUs that it shares with no other test. Only `gpu` tests get a GPU."""
     folder = tmp_path_factory.mktemp("tanada")
     for name in [name for name in os.environ if name.startswith("TANADA_")]:
         monkeypatch.delenv(name)
@@ -28,8 +29,24 @@ def own_store_and_machine(tmp_path_factory, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.setenv("TANADA_CPUS", "2")
     monkeypatch.setenv("TANADA_QUEUE", str(folder / "queue"))
+    monkeypatch.setenv("TANADA_TORCH_INDEX", (folder / "torch").as_uri())
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("TANADA_GPU_VENDOR", "cpu")
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
+
+
+@functools.cache
+def _has_gpu():
+    from tanada.devices.discovery import survey
+
+    return bool(survey().bookable)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not _has_gpu():
+            item.add_marker(pytest.mark.skip("needs a GPU, and `tanada devices` finds none"))
 
 
 class Project:

@@ -184,6 +184,15 @@ def compute(section: Section) -> Asset:
         "min_instances": section.whole("min_instances", 0, 0),
         "max_instances": section.whole("max_instances", 4, 1),
     }
-    section.unheeded(*(key for key in section.data if key not in (*DESCRIPTIVE, "$schema", "type", *counts)))
+    section.unheeded(*(key for key in section.data if key not in (*DESCRIPTIVE, "$schema", "type", "size", *counts)))
     section.notes.append(f'The compute "{section.required("name")}" is this machine.')
-    return {"type": kind.lower(), **counts, "provisioning_state": "Succeeded"}
+    return {"type": kind.lower(), "size": section.text("size"), **counts, "provisioning_state": "Succeeded"}
+
+
+def has_gpu(compute: str | None, size: str | None = None) -> bool | None:
+    """Whether it has one in Azure: by its size, or else by its name. None if neither is given."""
+    name = (compute or "").removeprefix("azureml:").rpartition("/")[2]
+    size = size or next((known.get("size") for known in (workspace.every("compute", name) if name else ())), None)
+    if size:
+        return size.lower().removeprefix("standard_").startswith(("nc", "nd", "ng", "nv")) or "gpu" in size.lower()
+    return "gpu" in name.lower() if name else None

@@ -74,8 +74,17 @@ def component(section: Section, depth: int = 0, *, bound: bool = False) -> Asset
     if compute := section.text("compute"):
         section.notes.append(f'The compute "{compute.removeprefix("azureml:")}" is this machine.')
     found |= _command(section, found) if kind == "command" else _pipeline(section, found, depth)
+    found = placed(found, section, "compute")
     section.finish(_DESCRIPTIVE)
     return found
+
+
+def placed(component: Asset, section: Section, key: str, *, overrides: bool = True) -> Asset:
+    """With whether the compute under that key has a GPU. Its steps go by that, unless they name their own."""
+    resources = section.section("resources")
+    resources.unheeded(*(name for name in resources.data if name != "instance_type"))
+    gpu = assets.has_gpu(section.text(key), resources.text("instance_type"))
+    return component if gpu is None or ("gpu" in component and not overrides) else {**component, "gpu": gpu}
 
 
 def _input(inputs: Section, name: str) -> Asset:
@@ -165,7 +174,7 @@ def _command(section: Section, ports: Asset) -> Asset:
     limits = section.section("limits")
     timeout = limits.whole("timeout", 0, 1) or None
     limits.finish()
-    section.unheeded("resources", "identity", "services", "queue_settings", "additional_includes")
+    section.unheeded("identity", "services", "queue_settings", "additional_includes")
     return {
         "command": line,
         "code": code and bundles.bundle(code, contents=True, is_code=True),
@@ -192,9 +201,10 @@ def _pipeline(section: Section, ports: Asset, depth: int) -> Asset:
         name: [given["step"] for given in step["inputs"].values() if "step" in given] for name, step in steps.items()
     }
     try:
-        return {"steps": {name: steps[name] for name in graphlib.TopologicalSorter(earlier).static_order()}}
+        in_order = {name: steps[name] for name in graphlib.TopologicalSorter(earlier).static_order()}
     except graphlib.CycleError as cycle:
         raise section.error("jobs", f"{listed(cycle.args[1][1:])} wait for each other.") from None
+    return placed({"steps": in_order}, section.section("settings"), "default_compute")
 
 
 def _step(steps: Section, name: str, parent: Asset, depth: int) -> Asset:
@@ -208,7 +218,8 @@ def _step(steps: Section, name: str, parent: Asset, depth: int) -> Asset:
         if inner["type"] == "command":
             timeout = limits.whole("timeout", 0, 1) or inner["timeout"]
             inner = {**inner, "variables": inner["variables"] | step.variables(), "timeout": timeout}
-        step.unheeded("compute", "resources", "identity", "queue_settings")
+        inner = placed(inner, step, "compute")
+        step.unheeded("identity", "queue_settings")
         step.finish([*_DESCRIPTIVE, "inputs", "outputs"])
     else:
         inner = component(step, depth + 1, bound=True)

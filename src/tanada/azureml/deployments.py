@@ -58,6 +58,9 @@ def read(
         from tanada.azureml import components
 
         content["_pipeline"] = kept.get("_pipeline") or components.of_deployment(root)
+        content["_pipeline"] = components.placed(
+            content["_pipeline"], root.section("settings"), "default_compute", overrides=False
+        )
         components.note_settings(root.section("settings"))
         root.finish([*_DESCRIPTIVE, "component", "job_definition"])
         return {**content, "type": "pipeline", "settings": root.section("settings").data}
@@ -120,7 +123,7 @@ def tuning(root: Section) -> dict[str, Any]:
         settings.unheeded("logging_level", why="is not warning, info or debug, so it is taken as info")
         level = "info"
     instances = resources.whole("instance_count", 1, 1)
-    found = {
+    found: dict[str, Any] = {
         "max_concurrency_per_instance": settings.whole("max_concurrency_per_instance", 1, 1),
         "mini_batch_size": settings.whole("mini_batch_size", 10, 1),
         "retry_settings": {"max_retries": retry.whole("max_retries", 3, 0), "timeout": retry.whole("timeout", 30, 1)},
@@ -133,7 +136,9 @@ def tuning(root: Section) -> dict[str, Any]:
             "instance_count": instances if settings is root else settings.whole("instance_count", instances, 1)
         },
     }
-    resources.unheeded("instance_type", "properties", "shm_size", "docker_args", "locations", "max_instance_count")
+    if size := resources.text("instance_type"):
+        found["resources"]["instance_type"] = size
+    resources.unheeded("properties", "shm_size", "docker_args", "locations", "max_instance_count")
     for section in (retry, resources, *([] if settings is root else [settings])):
         section.finish()
     return found
@@ -169,6 +174,9 @@ def job_of(
         if known := workspace.every("compute", name):
             instances = min(instances, known[0]["max_instances"])
         notes.append(f'The compute "{name}" {"is" if known else "is not known here, so it is"} this machine.')
+    if "gpu" not in more and assets.has_gpu(deployment["compute"], settings["resources"].get("instance_type")):
+        more["gpu"] = "auto"
+        notes.append("It is meant for a GPU, so each worker gets one if this machine has any.")
     options = Options(
         "azure",
         settings["output_file_name"],

@@ -26,15 +26,16 @@ def pipeline(definition: list[Any], inputs: dict[str, Any], outputs: dict[str, s
     return {name: result["files"] for name, result in results.items()}
 
 
-def _wired(component: dict[str, Any], given: dict[str, Any], name: str) -> dict[str, Any]:
+def _wired(component: dict[str, Any], given: dict[str, Any], name: str, gpu: bool = False) -> dict[str, Any]:
     """Each output as data, in the form that inputs have."""
+    gpu = component.get("gpu", gpu)
     inputs = {key: port["default"] for key, port in component["inputs"].items() if "default" in port} | given
     if component["type"] == "command":
         for key, port in component["inputs"].items():
             if key not in inputs and not port["optional"]:
                 raise InvalidInput(f'The step {name} needs the input "{key}", which the job was not given.')
         files = {key: port["type"] == "uri_file" for key, port in component["outputs"].items()}
-        step = run.options(name=name or "command", timeout=component["timeout"])
+        step = run.options(name=name or "command", timeout=component["timeout"], gpu="auto" if gpu else 0)
         made = step(component["command"], component["code"], inputs, files, component["variables"], component["env"])
         return {key: {"files": made[key], "entry": is_file} for key, is_file in files.items()}
     results: dict[str, dict[str, Any]] = {}
@@ -46,7 +47,7 @@ def _wired(component: dict[str, Any], given: dict[str, Any], name: str) -> dict[
                 values[key] = results[link["step"]][link["output"]]
             elif "value" in link or link["parent"] in inputs:
                 values[key] = link["value"] if "value" in link else inputs[link["parent"]]
-        results[own] = _wired(step["component"], values, f"{name}.{own}" if name else own)
+        results[own] = _wired(step["component"], values, f"{name}.{own}" if name else own, gpu)
         outputs |= {outer: results[own][inner] for inner, outer in step["outputs"].items()}
     return outputs
 

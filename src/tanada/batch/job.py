@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from tanada.environments.env import Env
 from tanada.errors import TanadaError
+from tanada.flow.operator import Cpu, Gpu
 from tanada.models.model import Model
 from tanada.tables.dataset import Dataset
 from tanada.values.paths import File, Folder
@@ -42,7 +43,8 @@ class Options(NamedTuple):
     timeout: float | None = None
     error_threshold: int = 0
     workers: int = 1
-    cpu: float = 1
+    cpu: Cpu = 1
+    gpu: Gpu = 0
     memory: str | None = None
     secrets: Sequence[str] = ()
     glob: str | None = None  # a pattern on each line

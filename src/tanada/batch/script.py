@@ -19,7 +19,9 @@ from typing import Any
 
 from tanada.batch import bundles
 from tanada.batch.job import JobFailed, Listing, Options, Scorer
-from tanada.engine import access, family
+from tanada.devices import faults
+from tanada.devices.current import device
+from tanada.engine import access, family, fitting
 from tanada.engine.secrets import Masker
 from tanada.environments import runtime
 from tanada.environments.build import build
@@ -53,7 +55,7 @@ class Script:
             and scorer.model.stored
             and (made_in := scorer.model.stored[1].get("environment"))
         ):
-            env = build(Env.from_json(made_in))  # a model is scored where it was trained
+            env = build(Env.from_json(made_in), fitting.bookable)  # a model is scored where it was trained
         self._scorer, self._options, self._env, self._listing = scorer, options, env, listing
         self.folder = Path(tempfile.mkdtemp(prefix="script-", dir=os.environ[family.FOLDER]))
         self._tracking = Tracking(self.folder / "mlruns")
@@ -169,7 +171,9 @@ class Script:
         answer, content = json.loads(self._receive(sizes[0], deadline)), self._receive(sizes[1], deadline)
         if "error" in answer:
             self._is_busy = False
-            raise CallFailed(Masker(os.environ[name] for name in self._options.secrets).mask(answer["error"]))
+            error = Masker(os.environ[name] for name in self._options.secrets).mask(answer["error"])
+            # The file is not to blame for what the GPU lacks.
+            raise (faults.DeviceUnusable if device().is_gpu and faults.lack_in(error) else CallFailed)(error)
         return answer["rows"], content
 
     def _receive(self, size: int, deadline: float) -> bytes:

@@ -7,13 +7,13 @@ from typing import Any
 from tanada.batch import listing, output
 from tanada.batch.job import Job, Options, Scorer, Source, Summary
 from tanada.batch.workflow import batch
-from tanada.engine import machine
+from tanada.engine.fitting import Fitter, bookable
 from tanada.environments.env import Env
 from tanada.errors import InvalidInput
 from tanada.flow.environment import TABLE_PACKAGES
+from tanada.flow.operator import policy_of
 from tanada.flow.run import Run
 from tanada.models.model import Model
-from tanada.settings import parse_size
 
 
 def start(job: Job, source: Source, target: str | None, *, wait: bool, **described: Any) -> Run[Summary]:
@@ -28,18 +28,19 @@ def start(job: Job, source: Source, target: str | None, *, wait: bool, **describ
 
 def fitted(options: Options, wanted: int | None) -> tuple[Options, list[str]]:
     """With as many of the `wanted` workers as this machine can hold, and a note if those are fewer."""
-    total = machine.capacity()
-    most = int(total.millicpu // (1000 * options.cpu))
-    if options.memory:
-        most = min(most, total.memory // max(1, parse_size(options.memory, "memory")))
-    most = max(1, most)
+    most = max(1, Fitter().side_by_side(policy_of(cpu=options.cpu, gpu=options.gpu, memory=options.memory)))
     notes = [f"This machine holds {most} of the {wanted} workers."] * bool(wanted and wanted > most)
     return options._replace(workers=min(wanted or most, most)), notes
 
 
+def options_for(**chosen: Any) -> Options:
+    """A model's worker on a GPU gets that card's share of the CPUs, which prepare its input."""
+    return Options(**{"cpu": "all" if chosen.get("gpu") and bookable() else 1, **chosen})
+
+
 def job_for(model: Model, notes: list[str], env: Env | None, workers: int | None, **chosen: Any) -> Job:
-    """`chosen` replaces options. By default there is a worker for each CPU."""
-    options, capped = fitted(Options(**chosen, file_name=f"predictions.{chosen.get('format', 'csv')}"), workers)
+    """`chosen` replaces options. By default there are as many workers as the machine holds."""
+    options, capped = fitted(options_for(**chosen, file_name=f"predictions.{chosen.get('format', 'csv')}"), workers)
     notes += capped
     return of_model(model, options, env)
 

@@ -35,7 +35,7 @@ def scored(source: Any, scorer: Scorer, options: Options, env: Env | None, outpu
     group = f"batch-{len(trace.nodes)}"
     needs: Any = {"cpu": options.cpu, "memory": options.memory, "secrets": options.secrets, "workers": options.workers}
     schedule = find.in_group(group, secrets=options.secrets)(source, scorer, options, output)
-    parts = score.in_group(group, **needs).map(
+    parts = score.in_group(group, gpu=options.gpu, **needs).map(
         schedule.chunks, listing=schedule.listing, scorer=scorer, options=options, env=env
     )
     ended: Any = shutdown.in_group(group, **needs).map(schedule.workers)

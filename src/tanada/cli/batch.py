@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,36 @@ from tanada.cli.running import describes_run, given_options, report
 from tanada.errors import InvalidInput
 
 _SOURCES = (".py", ".sh", ".r", ".jl", ".ipynb")
-_OWN = ("cpu", "env", "memory", "output", "retries", "timeout")
+_OWN = ("cpu", "env", "gpu", "memory", "output", "retries", "timeout")
 _READING = ("encoding", "delimiter", "header_line", "decimal", "day_first")
 _MOST_SIBLINGS = 200
 
 
+def names_environment(command: Any) -> Any:
+    file = click.option("--env", metavar="FILE", help="A conda.yml, a requirements file or a Dockerfile.")
+    return file(click.option("--image", help="A container image.")(command))
+
+
+def _amount(context: click.Context, option: click.Parameter, text: str | None) -> int | float | str | None:
+    """A number or a word, as an operator takes it."""
+    from tanada.flow.operator import policy_of
+
+    if text is None:
+        return None
+    value: Any = text
+    with contextlib.suppress(ValueError):
+        value = float(text) if float(text) else 0
+    policy_of(**{str(option.name): value})  # refuses what is neither
+    return value  # type: ignore[no-any-return]
+
+
 def _needs(command: Any) -> Any:
     options = [
-        click.option("--env", metavar="FILE", help="A conda.yml, a requirements file or a Dockerfile."),
-        click.option("--image", help="A container image."),
+        names_environment,
         click.option(
-            "--cpu", type=click.FloatRange(0.01, 1e6), help="CPUs, and threads of numerical libraries, per process: 1."
+            "--cpu", metavar="N|all", callback=_amount, help="CPUs, and threads of numerical libraries, per process: 1."
         ),
+        click.option("--gpu", metavar="N|auto", callback=_amount, help="GPUs per process, or a fraction of one: 0."),
         click.option("--memory", metavar="SIZE", help="Memory per process, such as 4GB."),
         click.option("--secret", "secrets", metavar="NAME", multiple=True, help="Pass a secret. Repeatable."),
         click.option("--detach", is_flag=True, help="Return at once, and let the run go on."),
@@ -35,7 +54,7 @@ def _needs(command: Any) -> Any:
     return command
 
 
-def _environment(file: str | None, image: str | None) -> Any:
+def environment_of(file: str | None, image: str | None) -> Any:
     if not (file or image):
         return None
     from tanada.environments.env import Env, checked_image
@@ -64,7 +83,7 @@ def exec(words: tuple[str, ...], detach: bool, output: str, query: str | None, *
     from tanada.programs.command import program
 
     described = given_options({name: options.pop(name) for name in ("name", "tags", "notes")})
-    inputs = {"env": _environment(options.pop("env"), options.pop("image")), "output": options.pop("keep"), **options}
+    inputs = {"env": environment_of(options.pop("env"), options.pop("image")), "output": options.pop("keep"), **options}
     inputs = {name: value for name, value in inputs.items() if value}
     scripts = [
         Path(word) for word in words if word.lower().endswith(_SOURCES) and len(word) < 255 and Path(word).is_file()
@@ -82,7 +101,7 @@ def exec(words: tuple[str, ...], detach: bool, output: str, query: str | None, *
 @click.option("--input", "source", required=True, metavar="PATH", help="A folder of files, or a table.")
 @click.option("--output", "target", required=True, metavar="DIR", help="The folder for the predictions.")
 @click.option("--format", type=click.Choice(["csv", "jsonl", "parquet", "azure"]), help="csv; azure for a deployment.")
-@click.option("--workers", type=click.IntRange(1), help="One per CPU, or as the deployment says.")
+@click.option("--workers", type=click.IntRange(1), help="One per CPU or GPU, or as the deployment says.")
 @click.option("--glob", metavar="PATTERN", multiple=True, help="Only these files, such as '*.png'. Repeatable.")
 @click.option("--only-new", is_flag=True, help="Only files that no earlier job scored. Their rows are appended.")
 @click.option("--overwrite", is_flag=True, help="Replace an existing output.")
@@ -118,7 +137,7 @@ def batch(scorer: str, source: str, target: str, detach: bool, output: str, quer
     valid_query(query)
     source, target, notes = absolute(source), absolute(target).rstrip("/") or "/", list[str]()
     described = given_options({name: options.pop(name) for name in ("name", "tags", "notes")})
-    env = _environment(options.pop("env"), options.pop("image"))
+    env = environment_of(options.pop("env"), options.pop("image"))
     options["keep"] = [name.strip() for name in options["keep"].split(",")] if options["keep"] else None
     reading = Reading(**{name: options.pop(name) for name in _READING})
     options |= {"reading": list(reading.given().items()), "glob": "\n".join(options["glob"])}

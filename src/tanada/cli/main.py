@@ -17,6 +17,7 @@ _MODULES = {
     "demo": "demo",
     **dict.fromkeys(["run", "check", "resume", "rerun", "cancel"], "running"),
     **dict.fromkeys(["exec", "batch"], "batch"),
+    **dict.fromkeys(["devices", "queue", "doctor"], "devices"),
     "gc": "upkeep",
     **{name: name for name in ("runs", "models", "secrets", "ml")},
 }

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from tanada.cli.output import cell, flattened, table
+from tanada.settings import format_size
 
 _MOST_ROWS = 40
 _MOST_COLUMNS = 4
@@ -57,6 +58,8 @@ def one_run(run: dict[str, Any]) -> str:
         _section("Metrics", list(run["metrics"].items())),
         _section("Result", [row for row in outputs.items() if row[0] not in run["metrics"] and row[1] is not None]),
         _section("Steps", _steps(run.get("steps", []))),
+        _section("Devices", _usage(run.get("steps", []))),
+        _section("Fallbacks to the CPU", _fallbacks(run.get("steps", []))),
         _section("Environments", _environments(run.get("steps", []))),
         _section("Artifacts", [(name, _place(value)) for name, value in run.get("artifacts", {}).items()]),
         _section("Lineage", [(link["role"], link["kind"], link["name"]) for link in _distinct(run.get("lineage", []))]),
@@ -67,8 +70,30 @@ def one_run(run: dict[str, Any]) -> str:
 
 def _environments(steps: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
     built = [step for step in steps if isinstance(step["output"], dict) and step["output"].get("type") == "environment"]
-    parts = "image", "conda", "pip"
+    parts = "image", "builds", "conda", "pip"
     return [(step["name"], part, step["output"][part]) for step in built for part in parts if step["output"].get(part)]
+
+
+def _usage(steps: list[dict[str, Any]]) -> list[list[str]]:
+    """The steps of a map share a row for each device."""
+    uses: dict[tuple[str, str], list[tuple[float | None, int | None]]] = {}
+    for step in steps:
+        name = step["name"].partition("[")[0]
+        for gpu in step["gpus"]:
+            label = f"{gpu['share']:g} of " * (gpu["share"] < 1) + gpu["name"]
+            uses.setdefault((name, label), []).append((gpu["utilisation"], gpu["peak_memory"]))
+        if step["peak_memory"]:
+            uses.setdefault((name, "CPU"), []).append((step["cpu_utilisation"], step["peak_memory"]))
+    rows = []
+    for key, pairs in uses.items():
+        busy, peaks = ([value for value in column if value is not None] for column in zip(*pairs, strict=True))
+        mean = f"{sum(busy) / len(busy):.0f}% busy" if busy else ""
+        rows.append([*key, mean, f"peak memory {format_size(max(peaks))}" if peaks else ""])
+    return rows
+
+
+def _fallbacks(steps: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    return list(dict.fromkeys((step["name"].partition("[")[0], line) for step in steps for line in step["fallbacks"]))
 
 
 def _place(value: Any) -> Any:

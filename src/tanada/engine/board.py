@@ -116,7 +116,7 @@ def _entry(held: Any, following: Any, since: Any, wish: Any, cards_since: Any, l
     return Entry(
         _resources(*held),
         _resources(*following) if following else None,
-        float(since),
+        min(max(0, float(since)), time.time()),
         _wish(*wish) if wish else None,
         float(cards_since),
         _resources(0, 0, lent).cards,

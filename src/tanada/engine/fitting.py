@@ -18,6 +18,10 @@ def cards() -> Survey:
     return access.host.ask("cards") if access.host else survey()
 
 
+def bookable() -> tuple[Device, ...]:
+    return cards().bookable
+
+
 class Fitter:
     """It looks for GPUs only when one is asked for, and once."""
 
@@ -51,6 +55,14 @@ class Fitter:
             kind.on_cpu.stands_in = True
         return kind
 
+    def side_by_side(self, policy: Policy) -> int:
+        """How many such steps the machine holds at once."""
+        policy, cards = self.resolved(policy), len(self.gpus_for(policy))
+        counts = [have // need for need, have in zip(policy.resources[:2], self.total[:2], strict=True) if need]
+        if policy.gpu:
+            counts.append(cards * (WHOLE // policy.gpu) if policy.gpu < WHOLE else cards * WHOLE // policy.gpu)
+        return min(counts)
+
     def refusals(self, name: str, policy: Policy) -> list[str]:
         """What this machine can never give."""
         policy, total = self.resolved(policy), self.total
@@ -62,10 +74,8 @@ class Fitter:
         asked = f"gpu={policy.gpu / WHOLE:g}"
         if policy.gpu > WHOLE * len(gpus):
             has = f"only {names_of(gpus)}" if gpus else "no GPU that it can use"
-            lacks.append(
-                f"{asked}, but this machine has {has}.{self._unused()}"
-                + ' Use gpu="auto" to run on the CPU where there is none.' * (not gpus)
-            )
+            advice = ' With "auto", it runs on the CPU where there is none.' * (not gpus)
+            lacks.append(f"{asked}, but this machine has {has}.{self._unused()}{advice}")
         elif policy.gpu > WHOLE and any(device.id.startswith(SLICE) for device in gpus):
             lacks.append(
                 f"{asked}, but a process can use only one MIG slice. Name whole cards in CUDA_VISIBLE_DEVICES."

@@ -2,35 +2,57 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import shutil
 import sys
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tanada.devices.discovery import survey
 from tanada.environments.env import Built, Env
 from tanada.environments.recipe import Recipe
 from tanada.settings import Settings
 from tanada.store.artifacts import as_store_error, make_private_folder
 from tanada.values.encoded import digest_of
 
+if TYPE_CHECKING:
+    from tanada.environments.frameworks import Cards
+
 _DESCRIPTION = "built.json"
 
 
-def build(env: Env) -> Env:
-    """The environment, ready to run. With pinned versions it has exactly those."""
+def build(env: Env, cards: Cards = lambda: survey().bookable) -> Env:
+    """The environment, ready to run on those cards. With pinned versions it has exactly those."""
     if env.built and (not env.built.prefix or Path(env.built.prefix).is_dir()):
         return env
     recipe, pinned = env.recipe, env.pinned or (env.built.versions if env.built else None)
     for note in recipe.notes:
         print(note)
     # A virtual environment leans on this Python, and a home folder may be shared by several kinds of machine.
+    base: tuple[object, ...]
     base = sys.platform, _processor(), recipe.key, None if recipe.conda else (sys.base_prefix, sys.version)
-    folder = _folder(base)
-    if pinned and getattr(_ready(folder, recipe), "versions", None) != pinned:
-        folder = _folder((*base, pinned))
-    return Env.of(recipe, None, _ready(folder, recipe) or _build_once(folder, env, pinned))
+    cards = functools.cache(cards)
+    folder, built = _fitting(base, recipe, cards)
+    if pinned and getattr(built, "versions", None) != pinned:
+        folder, built = _fitting(base := (*base, pinned), recipe, cards)
+    if not built:
+        _build_once(folder, env, pinned, cards)
+        folder, built = _fitting(base, recipe, cards)  # another kind of machine may have been building there
+    return Env.of(recipe, None, built or _build_once(folder, env, pinned, cards))
+
+
+def _fitting(base: tuple[object, ...], recipe: Recipe, cards: Cards) -> tuple[Path, Built | None]:
+    """Whether the cards matter is known only once it is built, so the first build has the plain folder."""
+    built = _ready(folder := _folder(base), recipe)
+    if built and built.choices:
+        from tanada.environments.frameworks import choices
+
+        if (ours := choices(list(built.choices), cards, str(built.python_version))) != built.choices:
+            built = _ready(folder := _folder((*base, ours)), recipe)
+    return folder, built
 
 
 def _processor() -> str:
@@ -56,7 +78,7 @@ def _ready(folder: Path, recipe: Recipe) -> Built | None:
     return built
 
 
-def _build_once(folder: Path, env: Env, pinned: dict[str, list[str]] | None) -> Built:
+def _build_once(folder: Path, env: Env, pinned: dict[str, list[str]] | None, cards: Cards) -> Built:
     import filelock
 
     from tanada.environments import images, packages
@@ -78,7 +100,7 @@ def _build_once(folder: Path, env: Env, pinned: dict[str, list[str]] | None) -> 
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             in_container = recipe.image or recipe.dockerfile
-            built = None if in_container and not recipe.conda else packages.install(recipe, pinned, folder)
+            built = None if in_container and not recipe.conda else packages.install(recipe, pinned, folder, cards)
             built = images.prepare(recipe, pinned, folder, built) if in_container else built
             assert built is not None
             (folder / "draft").write_text(json.dumps(built._asdict()))

@@ -38,7 +38,8 @@ class Built(NamedTuple):
     prefix: str | None
     variables: dict[str, str]
     image: str | None  # its id
-    versions: dict[str, list[str]]  # what was resolved, under "conda", "pip" and "image"
+    versions: dict[str, list[str]]  # what was resolved, under "conda", "pip", "builds" and "image"
+    choices: dict[str, list[str]] | None = None  # the builds of its frameworks that fitted the machine
 
 
 class Env(Opaque):

@@ -8,18 +8,21 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from tanada.environments import conda
+from tanada.environments import conda, frameworks
 from tanada.environments.env import Built
+from tanada.environments.frameworks import Cards
 from tanada.environments.recipe import ARROW, Recipe
 from tanada.environments.tools import run_tool
+from tanada.environments.uv import Requirements, Uv
 
 _WINDOWS = sys.platform == "win32"
 _FROM_PIP = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL"}
 _ABOUT = "import json, sys, sysconfig; print(json.dumps([sys.version.split()[0], sysconfig.get_path('purelib')]))"
 
 
-def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path) -> Built:
+def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path, cards: Cards) -> Built:
     import platformdirs
     from uv import find_uv_bin
 
@@ -27,7 +30,8 @@ def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path) -
     # The builder books one CPU, but most of its work is over quickly and is best done on all of them.
     inherited = {name: value for name, value in os.environ.items() if not re.match("PYTHON(PATH|HOME)|RAYON_", name)}
     inherited = {ours: inherited[theirs] for theirs, ours in _FROM_PIP.items() if theirs in inherited} | inherited
-    options = {"cwd": folder, "env": inherited | {"NO_COLOR": "1"}}
+    inherited["NO_COLOR"] = "1"
+    options: dict[str, Any] = {"cwd": folder, "env": inherited}
     uv = find_uv_bin()
     if recipe.conda:
         request = json.dumps([str(prefix), recipe.channels, pinned.get("conda") or recipe.conda])
@@ -41,20 +45,21 @@ def install(recipe: Recipe, pinned: dict[str, list[str]] | None, folder: Path) -
         return Built(None, None, str(prefix), variables, None, versions)
     variables["PIP_PYTHON"] = str(python)  # or a `pip` that is found outside would change another environment
     version, site = json.loads(subprocess.check_output([python, "-I", "-c", _ABOUT]))
+    choices = None
     if recipe.pip:
-        (folder / "requirements.txt").write_text("\n".join(recipe.pip), encoding="utf-8")
-        (folder / "pins.txt").write_text("\n".join([*recipe.constraints, *pinned.get("pip", ())]), encoding="utf-8")
-        files = ["-r", "requirements.txt", *["-c", "pins.txt"] * bool(recipe.constraints or pinned.get("pip"))]
-        command = [uv, "pip", "install", "--python", python, "--index-strategy", "unsafe-first-match", *files]
-        # Without it, uv would take the wheel that it built from a local package before that was edited.
-        run_tool("install the pip packages", [*command, *["--refresh"] * bool(recipe.local)], **options)
+        # Without a refresh, uv would take the wheel that it built from a local package before that was edited.
+        installer = Uv(uv, python, folder, inherited, refresh=bool(recipe.local))
+        has = {path.name.partition("-")[0].lower().replace("_", "-") for path in Path(site).glob("*.*-info")}
+        asked = Requirements(recipe.pip, recipe.constraints)
+        wanted, builds, choices = frameworks.fit(asked, pinned, installer, cards, version, has)
+        installer.install("install the pip packages", wanted)
         if ARROW in recipe.pip and any(Path(site).glob("numpy-1.*")):  # later ones need NumPy 2, but do not say so
-            run_tool("install PyArrow for NumPy 1", [*command, "pyarrow==22.*"], **options)
-        versions["pip"] = _installed_by_uv(Path(site))
+            installer.install("install PyArrow for NumPy 1", wanted.plus(["pyarrow==22.*"]))
+        versions |= {"pip": _installed_by_uv(Path(site)), **({"builds": builds} if builds else {})}
     print("Compiling bytecode")
     cache = platformdirs.user_cache_path("tanada", appauthor=False) / "bytecode"
     run_tool("compile bytecode", [python, "-I", Path(__file__).with_name("bytecode.py"), site, cache], **options)
-    return Built(str(python), version, str(prefix), variables, None, versions)
+    return Built(str(python), version, str(prefix), variables, None, versions, choices)
 
 
 def _installed_by_uv(site: Path) -> list[str]:

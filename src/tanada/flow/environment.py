@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tanada.engine import access
+from tanada.engine.fitting import bookable
 from tanada.environments.env import Env
 from tanada.environments.recipe import ARROW
 from tanada.flow.operator import operator
@@ -22,7 +23,7 @@ def environment(env: Env) -> Env:
 
     if access.host:
         access.host.ask("transient")
-    return build(env)
+    return build(env, bookable)
 
 
 def for_operator(env: Env, signature: Signature) -> Env:

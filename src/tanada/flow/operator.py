@@ -109,13 +109,17 @@ class Operator(Decorated, Generic[P, R]):
         self.policy = _policy(self.policy, options)
 
 
+def policy_of(**options: Unpack[OperatorOptions]) -> Policy:
+    return _policy(Policy(), options)
+
+
 def _policy(policy: Policy, options: OperatorOptions) -> Policy:
     millicpu, memory, _ = policy.resources
     if "cpu" in options:
         policy = policy._replace(all_cpus=options["cpu"] == "all")
         millicpu = 1000 if policy.all_cpus else round(1000 * _at_least(0.01, "cpu", options["cpu"], ' or "all"'))
     if "gpu" in options:
-        policy = policy._replace(gpu=thousandths(options["gpu"]), gpu_optional=options["gpu"] == "auto")
+        policy = policy._replace(gpu=_thousandths(options["gpu"]), gpu_optional=options["gpu"] == "auto")
     if "memory" in options:
         memory = 0 if options["memory"] is None else parse_size(options["memory"], "memory")
         if 0 < memory < 1_000_000:
@@ -138,7 +142,7 @@ def _policy(policy: Policy, options: OperatorOptions) -> Policy:
     )
 
 
-def thousandths(gpu: Any) -> int:
+def _thousandths(gpu: Any) -> int:
     """Of a card. They are rounded down, so that three thirds fit."""
     if gpu == "auto":
         return WHOLE

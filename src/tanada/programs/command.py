@@ -18,7 +18,7 @@ from tanada.environments.env import Env
 from tanada.environments.launch import Access
 from tanada.errors import InvalidInput, TanadaError, listed
 from tanada.flow.calls import UNKNOWN, Call
-from tanada.flow.operator import operator
+from tanada.flow.operator import Cpu, Gpu, operator
 from tanada.flow.workflow import built_in
 from tanada.programs import placeholders
 from tanada.programs.neighbours import Neighbours
@@ -168,12 +168,13 @@ def program(
     words: list[str],
     env: Env | None = None,
     output: str | None = None,
-    cpu: float = 1,
+    cpu: Cpu = 1,
+    gpu: Gpu = 0,
     memory: str | None = None,
     timeout: float | None = None,
     retries: int = 0,
     secrets: Sequence[str] = (),
 ) -> Folder:
     """What `tanada exec` runs."""
-    step = command.options(cpu=cpu, memory=memory, timeout=timeout, retries=retries, secrets=secrets)
+    step = command.options(cpu=cpu, gpu=gpu, memory=memory, timeout=timeout, retries=retries, secrets=secrets)
     return step(words, env=env, output=output)

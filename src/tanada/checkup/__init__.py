@@ -1,0 +1,1 @@
+"""`tanada doctor` and `tanada devices bench`."""
