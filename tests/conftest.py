@@ -67,8 +67,8 @@ class Project:
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 
-    def start(self, *arguments, **options):
-        command = [sys.executable, *([] if arguments[0].endswith(".py") else ["-m", "tanada"]), *arguments]
+    def start(self, *arguments, python=sys.executable, **options):
+        command = [python, *([] if arguments[0].endswith(".py") else ["-m", "tanada"]), *arguments]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.started.append(subprocess.Popen(command, cwd=self.folder, text=True, **{**pipes, **options}))
         return self.started[-1]
@@ -148,17 +148,19 @@ def shared_environments(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def publish(tmp_path, monkeypatch):
-    """Adds a version of the package `probe` to an index that is a local folder, and the only one."""
+    """Adds a version of a package to an index that is a local folder, and the only one."""
     index = tmp_path / "index"
-    (index / "probe").mkdir(parents=True)
+    index.mkdir()
     monkeypatch.setenv("UV_DEFAULT_INDEX", index.as_uri())
     monkeypatch.setenv("UV_NO_CACHE", "1")
 
-    def publish(version):
-        info, file = f"probe-{version}.dist-info", index / f"probe/probe-{version}-py3-none-any.whl"
+    def publish(version, name="probe", needs=(), index=index):
+        module, needed = name.replace("-", "_"), "".join(f"Requires-Dist: {line}\n" for line in needs)
+        info, file = f"{module}-{version}.dist-info", index / f"{name}/{module}-{version}-py3-none-any.whl"
+        file.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(file, "w") as wheel:
-            wheel.writestr("probe.py", f"VERSION = {version!r}\n")
-            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: probe\nVersion: {version}\n")
+            wheel.writestr(f"{module}.py", f"VERSION = {version!r}\n")
+            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needed}")
             wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
             wheel.writestr(f"{info}/RECORD", "")
         links = "".join(f'<a href="{path.name}">{path.name}</a>' for path in file.parent.glob("*.whl"))

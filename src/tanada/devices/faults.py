@@ -46,7 +46,7 @@ class DeviceUnusable(TanadaError):
 
 def lack_in(text: str) -> str | None:
     """The line of a failure which shows that the CPU could do what the GPU could not."""
-    return next(reversed(_lines(_ONLY_THE_CPU_CAN, text)), None)
+    return next(iter(_lines(_ONLY_THE_CPU_CAN, text)), None)
 
 
 def fallbacks_in(text: str) -> list[str]:
@@ -56,6 +56,8 @@ def fallbacks_in(text: str) -> list[str]:
 
 def _lines(patterns: tuple[str, ...], text: str) -> list[str]:
     wanted = re.compile("|".join(patterns))
-    lines = [line for line in text.splitlines() if wanted.search(line)] if wanted.search(text) else []
+    if not wanted.search(text):
+        return []
+    lines = [line for line in text.splitlines() if wanted.search(line) and not line.startswith("    ")]  # not source
     # Where the line was raised or warned from is in the log.
     return [re.sub(r"^(\S+:\d+: \w*Warning|\S*DeviceUnusable): ", "", line.strip())[:400] for line in lines]
