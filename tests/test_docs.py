@@ -38,5 +38,6 @@ def test_every_command_is_documented():
     commands = []
     for name in app.list_commands(None):
         command = app.get_command(None, name)
+        commands += [name] * getattr(command, "invoke_without_command", False)
         commands += [f"{name} {inner}" for inner in getattr(command, "commands", ()) if name != "ml"] or [name]
     assert re.findall(r"^\| `tanada ([a-z]+(?: [a-z]+)?)", (ROOT / "docs/cli.md").read_text(), re.M) == commands

@@ -142,9 +142,11 @@ def test_users_share_the_machine_and_cannot_touch_each_others_bookings(project, 
 def test_files_that_are_no_bookings_are_passed_over(project):
     (folder := Path(os.environ["TANADA_QUEUE"])).mkdir()
     held = [[2000, 0, []], None, 0, None, 0, []]
-    for number, content in enumerate(["", "{}", "[" * 9999, json.dumps(["h", 1, "", "r", "n", [[1]], []])]):
+    for number, content in enumerate(["", "{}", "[" * 9999, json.dumps(["h", 1, "", "r", "n", [[1]], [], []])]):
         (folder / f"{number}.booking-1").write_text(content)
-    (old := folder / "before-a-reboot.booking-1").write_text(json.dumps(["other boot", 1, "", "r", "n", held, []]))
+    (old := folder / "before-a-reboot.booking-1").write_text(
+        json.dumps(["other boot", 1, "", "r", "n", held, [], held[0]])
+    )
     (folder / "link.booking-1").symlink_to(project.folder / "elsewhere")
     (project.folder / "elsewhere").write_text(old.read_text())
     os.mkfifo(folder / "pipe.booking-1"), os.utime(old, (0, 0))

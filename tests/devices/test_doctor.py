@@ -145,11 +145,18 @@ def test_an_environments_own_framework_is_tried(project, hardware, publish):
     assert "has no attribute '__version__'" in project.call("doctor", "--env", "requirements.txt", status=1).stdout
 
 
-def test_the_bench_compares_each_work_with_the_cpu(project, hardware):
+def test_the_bench_compares_each_work_with_the_cpu(project, hardware, monkeypatch):
     pytest.importorskip("torchvision")
+    monkeypatch.setenv("TANADA_CPUS", "1")
     hardware.amd()
     rows = project.json("devices bench", "--seconds", "0")
     assert [(row["work"][:6], row["device"], bool(row["fallbacks"])) for row in rows] == [
         (work, "CPU", fell_back) for work in ("Mobile", "BiLSTM") for fell_back in (False, True)
     ]
-    assert rows[1]["speed_up"] == rows[0]["step_seconds"] / rows[1]["step_seconds"]
+    assert [row["speed_up"] for row in rows] == [1, None, 1, None]
+    assert rows[0]["epoch_seconds"] == 63 * rows[0]["step_seconds"] > 0
+
+
+def test_without_torch_the_bench_builds_an_environment(project, hardware, frameworks, publish):
+    publish("2.16.0", "torch"), publish("1.0", "torchvision")
+    assert "'torch' has no attribute 'manual_seed'" in project.call("devices", "bench", status=1).stderr

@@ -60,6 +60,12 @@ def test_two_halves_compute_on_one_card():
     assert [corner for _, corner in run.result] == [8192, 8192]
 
 
+def test_the_bench_runs_on_the_card(project):
+    pytest.importorskip("torchvision")
+    on_cpu, on_gpu, *_ = project.json("devices bench", "--seconds", "0")
+    assert on_gpu["device"] != "CPU" and on_gpu["speed_up"] == on_cpu["step_seconds"] / on_gpu["step_seconds"]
+
+
 def test_an_onnx_session_is_on_the_card_or_recorded_as_not():
     pytest.importorskip("onnxruntime")
 

@@ -250,6 +250,11 @@ def test_of_two_runs_that_reach_for_one_card_at_the_same_moment_one_gets_it():
     assert (first.book(overtaken).cards, allowed[0].cards) == ((), whole("a"))
 
 
+def test_a_run_that_is_limited_to_a_part_of_the_machine_uses_what_others_leave():
+    Ledger("large", "name", MACHINE).book(scheduler_with(kind(cpu=3)).demand)
+    assert Ledger("small", "name", Resources(2000, 100)).book(scheduler_with(kind(), kind()).demand) == ONE
+
+
 def test_a_card_stays_booked_while_a_process_is_on_it():
     ledger = Ledger("run", "name", MACHINE)
     ledger.book(lambda offered: Demand(NOTHING, None, None, NOTHING), whole("a"))

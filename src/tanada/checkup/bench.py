@@ -89,7 +89,7 @@ def measure(seconds: float) -> list[dict[str, Any]]:
                     "device": step.device,
                     "step_seconds": step.output,
                     "epoch_seconds": step.output * steps,
-                    "speed_up": run.result[f"{work}_cpu"] / step.output,
+                    "speed_up": None if step.fallbacks and not step.gpus else run.result[f"{work}_cpu"] / step.output,
                     "fallbacks": step.fallbacks,
                 }
             )

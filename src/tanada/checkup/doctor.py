@@ -17,6 +17,7 @@ from tanada.checkup.finding import Finding
 from tanada.devices import builds, faults
 from tanada.devices.device import Assignment, Device
 from tanada.devices.discovery import survey
+from tanada.devices.frameworks import TORCH_BUILDS
 from tanada.devices.pinning import pinned
 from tanada.engine import access
 from tanada.engine.pool import python_command
@@ -28,7 +29,6 @@ from tanada.environments.recipe import name_of
 
 _PATIENCE_SECONDS = 180
 _NO_KERNELS = "no kernel image|invalid device function|Tensile"
-_TORCH_BUILDS = {"nvidia": "cuda", "amd": "hip", "intel": "xpu"}
 _RELATIVES = {"gfx103": "10.3.0", "gfx110": "11.0.0"}  # whose kernels the rest of the family can use
 
 
@@ -72,7 +72,7 @@ class _Frameworks:
         if not cards or "version" not in facts:
             return Finding("fault", name, f"{what} fails: {error}", *self._remedy(name, cards))
         device, (advice, command) = cards[0], self._remedy(name, cards)
-        built_for = next((api for api in _TORCH_BUILDS.values() if facts.get(api)), None)
+        built_for = next((api for api in TORCH_BUILDS.values() if facts.get(api)), None)
         if "is not a build for" in error or "is a build without" in error:
             check = "build for another vendor" if built_for else "CPU build"
             error = f"{what} is built for {built_for.upper() if built_for else 'the CPU'}, not for {device.name}."

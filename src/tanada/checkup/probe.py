@@ -23,7 +23,7 @@ def _say(**facts: Any) -> None:
 
 
 def _torch(torch: Any) -> float:
-    _say(**{name: getattr(torch.version, name, None) for name in ("cuda", "hip", "xpu")})
+    _say(**{name: getattr(torch.version, name, None) for name in frameworks.TORCH_BUILDS.values()})
     _say(kernels=torch.cuda.get_arch_list())
     ones = torch.ones(1, 1, _SIZE, _SIZE, device=device().torch)
     # A convolution goes through another library than a product does.

@@ -68,7 +68,7 @@ def _times(records: list[dict[str, Any]]) -> str:
             each["device"],
             f"{1000 * each['step_seconds']:,.0f} ms",
             format_duration(each["epoch_seconds"]),
-            f"{each['speed_up']:.1f}×",
+            each["speed_up"] and f"{each['speed_up']:.1f}×",
             "; ".join(each["fallbacks"]),
         ]
         for each in records

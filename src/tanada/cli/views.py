@@ -80,7 +80,8 @@ def _usage(steps: list[dict[str, Any]]) -> list[list[str]]:
     for step in steps:
         name = step["name"].partition("[")[0]
         for gpu in step["gpus"]:
-            label = f"{gpu['share']:g} of " * (gpu["share"] < 1) + gpu["name"]
+            count = len(step["gpus"])
+            label = f"{gpu['share']:g} of " * (gpu["share"] < 1) + f"{count} × " * (count > 1) + gpu["name"]
             uses.setdefault((name, label), []).append((gpu["utilisation"], gpu["peak_memory"]))
         if step["peak_memory"]:
             uses.setdefault((name, "CPU"), []).append((step["cpu_utilisation"], step["peak_memory"]))

@@ -24,10 +24,17 @@ class Handle:
         self.count = len(assignment.devices)
         self.vendor = assignment.devices[0].vendor if self.is_gpu else "cpu"
         self.name = assignment.devices[0].name if self.is_gpu else "CPU"
+        self._torch: Any = None
+        self._providers: list[frameworks.Provider] | None = None
 
-    @functools.cached_property
+    @property
     def torch(self) -> Any:
         """A `torch.device` that has done a computation."""
+        if self._torch is None:
+            self._torch = self._tried_torch_device()
+        return self._torch
+
+    def _tried_torch_device(self) -> Any:
         import torch
 
         if not self.is_gpu:
@@ -40,7 +47,7 @@ class Handle:
             torch.cuda.set_per_process_memory_fraction(self._assignment.share / WHOLE, device)
         return device
 
-    @functools.cached_property
+    @property
     def tensorflow(self) -> str:
         """The name for `tf.device(...)`."""
         if not self.is_gpu:
@@ -55,12 +62,12 @@ class Handle:
     @property
     def onnx_providers(self) -> list[Any]:
         """For `InferenceSession(providers=...)`. `onnx_session` also makes sure that they are used."""
-        return [*filter(None, [self._onnx_provider]), frameworks.CPU_PROVIDER]
+        return [*self._gpu_providers(), frameworks.CPU_PROVIDER]
 
     def onnx_session(self, model: bytes | str | os.PathLike[str], options: Any = None) -> Any:
         """An `InferenceSession` of a model or its file, which is never on the CPU unannounced."""
         model = model if isinstance(model, bytes) else os.fspath(model)
-        if provider := self._onnx_provider:
+        for provider in self._gpu_providers():
             try:
                 return frameworks.onnx_session(model, options, provider)
             except Exception as error:
@@ -69,14 +76,17 @@ class Handle:
                 return on_the_cpu
         return frameworks.onnx_session(model, options, None)
 
-    @functools.cached_property
-    def _onnx_provider(self) -> frameworks.Provider | None:
-        if self.is_gpu:
+    def _gpu_providers(self) -> list[frameworks.Provider]:
+        """One, or none."""
+        if self._providers is None:
             try:
-                return frameworks.onnx_provider(self._assignment.devices[0], self._ordinal)
+                self._providers = [
+                    frameworks.onnx_provider(card, self._ordinal) for card in self._assignment.devices[:1]
+                ]
             except LookupError as error:
                 self._onnx_failed(error)
-        return None
+                self._providers = []
+        return self._providers
 
     def _onnx_failed(self, error: Exception) -> None:
         """The step goes on where it may, since another framework in it can be using the card."""

@@ -18,6 +18,8 @@ _ONLY_THE_CPU_CAN = (
     r"(Cannot read|Could not initialize|Could not load) .*Tensile",
     r"No (CUDA|HIP|XPU) (GPUs|devices) are available",
     "driver on your system is too old",
+    "Found no NVIDIA driver",
+    "_STATUS_ARCH_MISMATCH",
     r"Could not run '.+' with arguments from the '\w*(CUDA|HIP|MPS|XPU|PrivateUse1|privateuseone|DML)'",
     r"is not currently implemented for the (MPS|XPU) device",
     r"_(cuda|hip|mps|xpu)\w*\" not implemented for '",

@@ -13,7 +13,7 @@ ATTRIBUTES = {"torch": "torch", "tensorflow": "tensorflow", "onnxruntime": "onnx
 CPU_PROVIDER = "CPUExecutionProvider"
 Provider = tuple[str, dict[str, Any]]
 
-_TORCH_BUILDS = {"nvidia": "cuda", "amd": "hip", "intel": "xpu"}  # the attributes of torch.version
+TORCH_BUILDS = {"nvidia": "cuda", "amd": "hip", "intel": "xpu"}  # the attributes of torch.version
 _TORCH_TYPES = {"nvidia": "cuda", "amd": "cuda", "intel": "xpu", "apple": "mps"}
 _PROVIDERS = {
     "nvidia": ["CUDAExecutionProvider"],
@@ -39,8 +39,8 @@ def torch_device(devices: Sequence[Device], ordinal: int) -> Any:
 
         heeds_mask = torch_directml.device_count() <= len(devices)
         device = torch_directml.device(ordinal if heeds_mask else int(devices[0].selector))
-    elif vendor in _TORCH_BUILDS and not getattr(torch.version, _TORCH_BUILDS[vendor], None):
-        raise LookupError(f"it is not a build for {_TORCH_BUILDS[vendor].upper()}")
+    elif vendor in TORCH_BUILDS and not getattr(torch.version, TORCH_BUILDS[vendor], None):
+        raise LookupError(f"it is not a build for {TORCH_BUILDS[vendor].upper()}")
     else:
         device = torch.device(_TORCH_TYPES[vendor], ordinal)
     # A build without kernels for the card still calls it available.

@@ -39,6 +39,7 @@ class Notice(NamedTuple):
     name: str
     entry: Entry
     processors: tuple[int, ...]  # those that it may run on, where the system says
+    total: Resources  # of the machine, unless its user set a limit
     seen: float = 0
     user: int = 0
 
@@ -55,7 +56,7 @@ class Board:
         self._file = self._folder / f"{os.urandom(8).hex()}{_SUFFIX}"
 
     def post(self, notice: Notice) -> None:
-        content = json.dumps([this_host(), os.getpid(), birth_of(os.getpid()), *notice[:4]])
+        content = json.dumps([this_host(), os.getpid(), birth_of(os.getpid()), *notice[:5]])
         draft = self._file.with_suffix(".draft")
         try:
             self._make_folder()
@@ -100,10 +101,9 @@ def _read(file: Path) -> Notice | None:
         with os.fdopen(os.open(file, _READ_ONLY), "rb") as stream:
             about = os.fstat(stream.fileno())
             content = stream.read(_LARGEST) if stat.S_ISREG(about.st_mode) else b""
-        host, pid, birth, run_id, name, entry, processors = json.loads(content)
-        notice = Notice(
-            str(run_id), str(name), _entry(*entry), tuple(map(int, processors)), about.st_mtime, about.st_uid
-        )
+        host, pid, birth, run_id, name, entry, processors, total = json.loads(content)
+        facts = _entry(*entry), tuple(map(int, processors)), _resources(*total)
+        notice = Notice(str(run_id), str(name), *facts, about.st_mtime, about.st_uid)
         if birth_of(int(pid)) in (birth, None) if host == this_host() else time.time() - notice.seen < _UNSEEN_SECONDS:
             return notice
         file.unlink()  # only its own user can

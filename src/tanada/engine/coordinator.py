@@ -264,7 +264,8 @@ class Coordinator:
         elif self._scheduler.failed(turn, time.monotonic(), event.retryable):
             self._queue_again(task, event.error, "failed and will be retried")
         else:
-            self._step_failed(task, event.error + '\nWith gpu="auto" it would go on on the CPU.' * bool(lack))
+            advice = '\nWith gpu="auto", the step would start again on the CPU.' * bool(lack and not task.kind.on_cpu)
+            self._step_failed(task, event.error + advice)
 
     def _queue_again(self, task: Task, error: str, what: str) -> None:
         self._print(task, f"Attempt {task.attempt} {what}:\n{error}\n")

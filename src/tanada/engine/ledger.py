@@ -46,7 +46,7 @@ def offer(total: Resources, mine: Entry, others: list[Entry], now: float, loan: 
         mine.held.memory,
         mine.held.cards if now - mine.cards_since < SHORTEST_CARD_STAY else (),
     )
-    return room.plus(Resources(cards=loan)).each(max, floor).each(min, total.each(max, floor))
+    return room.plus(Resources(cards=loan)).each(max, floor)
 
 
 def _gives_way(held: int, since: float, other_held: int, other_needs: int, other_since: float) -> bool:
@@ -78,7 +78,7 @@ class Ledger:
         self.entry = Entry(Resources(), None, time.time())
         self.rivals = 0
         processors = tuple(sorted(os.sched_getaffinity(0))) if sys.platform == "linux" else ()
-        self._notice, self._ancestors = Notice(run_id, name[:200], self.entry, processors), ancestors
+        self._notice, self._ancestors = Notice(run_id, name[:200], self.entry, processors, total), ancestors
         # A run that a step starts as a command lives within that step's booking.
         self._board = None if MARKER in os.environ else Board()
 
@@ -91,15 +91,15 @@ class Ledger:
         now, before = time.time(), self.entry
         if not (before.held.cards or before.wish):
             before = before._replace(cards_since=now)
-        others, loan = self._others(now)
+        others, loan, machine = self._others(now)
         while True:
-            offered = offer(self.total, before, others, now, loan)
+            offered = offer(machine, before, others, now, loan).each(min, self.total)
             wanted = demand(offered)
             self.entry, self.rivals = self._entry(before, wanted, occupied, now), len(others)
             self._post(now)
             if self.entry.held.within(before.held):
                 break
-            seen, (others, loan) = others, self._others(now)
+            seen, (others, loan, machine) = others, self._others(now)
             if [other.held for other in others] == [other.held for other in seen]:
                 break
         return wanted.use.each(min, offered)
@@ -125,8 +125,9 @@ class Ledger:
             self._notice = self._notice._replace(entry=self.entry, seen=now)
             self._board.post(self._notice)
 
-    def _others(self, now: float) -> tuple[list[Entry], Cards]:
-        others, loan, ours = [], Resources(), set(self._notice.processors)
+    def _others(self, now: float) -> tuple[list[Entry], Cards, Resources]:
+        """With the loan, and the largest total: a run that is limited to a part does not wait for the whole."""
+        others, loan, machine, ours = [], Resources(), self.total, set(self._notice.processors)
         for notice in self._board.others() if self._board else ():
             entry, silence = notice.entry, now - notice.seen
             if silence > _SUSPENDED_SECONDS:
@@ -135,7 +136,9 @@ class Ledger:
             if silence > _SILENT_SECONDS or (ours and notice.processors and ours.isdisjoint(notice.processors)):
                 wish = entry.wish and entry.wish._replace(resources=Resources())
                 entry = entry._replace(held=Resources(cards=entry.held.cards), next=None, wish=wish)
+            else:
+                machine = machine.each(max, notice.total._replace(cards=()))
             if notice.run_id in self._ancestors:
                 loan = loan.plus(Resources(cards=entry.lent))
             others.append(entry)
-        return others, loan.cards
+        return others, loan.cards, machine

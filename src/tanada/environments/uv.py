@@ -51,11 +51,9 @@ class Uv:
     def _run(
         self, doing: str, words: list[Any], wanted: Requirements, variables: dict[str, str], **options: Any
     ) -> None:
-        files: list[str] = []
-        for flag, name, lines in zip(
-            ("", "-c", "--excludes"), ("requirements", "pins", "excludes"), wanted, strict=True
-        ):
+        files = ["requirements.txt", *["-c", "pins.txt"] * bool(wanted.constraints)]
+        files += ["--excludes", "excludes.txt"] * bool(wanted.excludes)
+        for name, lines in zip(("requirements", "pins", "excludes"), wanted, strict=True):
             (self._folder / f"{name}.txt").write_text("\n".join(lines), encoding="utf-8")
-            files += filter(None, [flag, f"{name}.txt"] if lines else [])
         command = [self._program, "pip", *words, *files, *self._flags]
         run_tool(doing, command, cwd=self._folder, env=self._variables | variables, **options)

@@ -34,5 +34,5 @@ def file_flags(devices: Sequence[Device], is_podman: bool) -> list[str]:
     files = {name: system.path(name) for device in devices for name in device.files}
     flags = [f"--device={file}:{name}" for name, file in files.items()]
     if is_podman:  # without root, the host's group numbers mean nothing inside
-        return flags + ["--group-add=keep-groups"] * (os.getuid() != 0)
+        return flags + ["--group-add=keep-groups"] * bool(files and os.getuid())
     return flags + [f"--group-add={group}" for group in sorted({file.stat().st_gid for file in files.values()})]
