@@ -18,6 +18,8 @@ import psutil
 import pytest
 import yaml
 
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # tests run side by side, where spinning threads starve each other
+
 
 @pytest.fixture(autouse=True)
 def own_store_and_machine(request, tmp_path_factory, monkeypatch):

@@ -149,6 +149,15 @@ def test_files_of_the_first_release_keep_their_predictions(sample):
     np.testing.assert_allclose(Model(SAMPLES / f"v1-{sample}.model").predict_proba(recorded["rows"]), recorded[sample])
 
 
+def test_a_network_of_the_first_release_keeps_its_predictions_in_both_runtimes():
+    torch, recorded = pytest.importorskip("torch"), json.loads((SAMPLES / "v1.json").read_text())
+    model = Model(SAMPLES / "v1-torch.model")
+    np.testing.assert_allclose(model.predict_proba(recorded["rows"]), recorded["torch"], atol=1e-6)
+    [feed] = model.predictor.reader.feeds(recorded["rows"], model.signature)
+    scores = model.unwrap()(*map(torch.tensor, feed.arrays))
+    np.testing.assert_allclose(scores.softmax(1).detach(), recorded["torch"], atol=1e-6)
+
+
 def test_imports_are_light_and_trees_and_lines_predict_without_scikit_learn():
     script = f"""
 import json, sys

@@ -187,6 +187,22 @@ def test_a_window_moves_pictures_masks_and_boxes_alike(scene):
             assert corners.tolist() == pytest.approx(Image.fromarray(moved.numpy()).getbbox(), abs=1)
 
 
+def test_an_encoder_is_cached_only_where_its_weights_are_fixed(tmp_path):
+    from tanada.ops import checks
+
+    @td.operator(cache=True, derive=checks.train_text)
+    def train(rows: td.Dataset, text: str, label: str, pair: str | None, encoder: str | td.Folder | None) -> td.Model:
+        return td.Model(torch.nn.Identity())
+
+    @td.workflow
+    def flow():
+        for encoder in None, td.Folder(tmp_path), f"maker/name@{'0a' * 20}", "maker/name@main", "maker/name":
+            train(td.Dataset({"a": ["x"], "b": ["y"]}), "a", "b", None, encoder)
+
+    flow.run()
+    assert [step.cache == "hit" for step in flow.run().steps.values()] == [True, True, True, False, False]
+
+
 def test_mistakes_are_found_before_anything_runs(by_colour):
     @td.workflow
     def flow(rows: td.Dataset):

@@ -22,6 +22,7 @@ class Call:
         self._trace, self._signature, self._given, self._wired = trace, signature, given, wired
         self.result = signature.result
         self.secrets: list[str] = []  # more secrets that this call needs
+        self.reads_more = False  # than its inputs, so that it may not be cached
 
     def value(self, name: str) -> Any:
         """The argument or its default; `UNKNOWN` if it is known only at run time."""

@@ -177,6 +177,8 @@ class Trace:
         call = Call(self, signature, given, wired)
         result = (operator.derive(call) or call.result) if operator.derive else call.with_passing_columns()
         policy = operator.policy
+        if call.reads_more:
+            policy = policy._replace(cache=False)
         if call.secrets:
             policy = policy._replace(secrets=(*policy.secrets, *call.secrets))
         if policy.env:

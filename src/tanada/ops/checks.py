@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -112,6 +113,8 @@ def train_text(call: Call) -> Channel:
     ]
     if isinstance(encoder, str) and os.path.isdir(encoder):  # noqa: PTH112
         call.refuse("encoder", f"is a folder, whose content the run must record. Write td.Folder({encoder!r}).")
+    is_named = isinstance(encoder, str) or (encoder is UNKNOWN and "str" in str(call.type("encoder")))
+    call.reads_more = is_named and not re.search(r"@[0-9a-f]{40}$", str(encoder))  # a hub's name can move
     needed = tuple(Column(column.name, "any", optional=True) for column in texts)
     signature = Signature(needed or None, target.name if target else label, "classification")
     return ModelChannel(signature, target and target.kind)
