@@ -18,6 +18,8 @@ import psutil
 import pytest
 import yaml
 
+from tanada.devices.current import device
+
 
 @pytest.fixture(autouse=True)
 def own_store_and_machine(request, tmp_path_factory, monkeypatch):
@@ -32,6 +34,7 @@ def own_store_and_machine(request, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TANADA_TORCH_INDEX", (folder / "torch").as_uri())
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("TANADA_GPU_VENDOR", "cpu")
+    device.cache_clear()
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
 

@@ -1,7 +1,7 @@
 """Where the runs of every user of a machine post what they hold.
 
-Each run writes only a file of its own, in a folder like /tmp. What the others wrote is read as plain data, and there
-is no lock, so no run can hold up, overwrite or run code in another.
+Each run writes only a file of its own, in a folder like /tmp. What the others wrote is read as plain data, so no
+user can overwrite another's files or run code as them. There is no lock, which a suspended run could hold for ever.
 """
 
 from __future__ import annotations

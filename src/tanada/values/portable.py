@@ -40,6 +40,9 @@ def put_in_place(modules: dict[str, Any]) -> None:
         sys.modules.update({name: real}) if real else sys.modules.pop(name, None)
     for name, module in modules.items():
         _displace(name, module)
+    for package in {name.partition(".")[0] for name in modules} - sys.modules.keys():
+        if not importlib.util.find_spec(package):  # pickle imports the package of a class's module
+            _displace(package, types.ModuleType(package))
 
 
 def brought() -> dict[str, Any]:
