@@ -145,6 +145,11 @@ def test_an_environments_own_framework_is_tried(project, hardware, publish):
     assert "has no attribute '__version__'" in project.call("doctor", "--env", "requirements.txt", status=1).stdout
 
 
+def test_an_image_is_looked_into(project, hardware, image):
+    hardware.amd()
+    assert [each["check"] for each in project.json("doctor", "--image", image)] == ["driver", "no framework"]
+
+
 def test_the_bench_compares_each_work_with_the_cpu(project, hardware, monkeypatch):
     pytest.importorskip("torchvision")
     monkeypatch.setenv("TANADA_CPUS", "1")
