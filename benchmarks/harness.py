@@ -111,6 +111,7 @@ def execute(command: Sequence[str], folder: Path, **variables: str) -> tuple[flo
     """Seconds from start to exit, and the standard output. `folder` is the program's home and holds its store."""
     environment = {name: environ[name] for name in INHERITED if name in environ} | SETTINGS | variables
     environment |= {"HOME": str(folder), "TANADA_HOME": str(folder / "store"), "TRACKIO_DIR": str(folder / "store")}
+    environment["TANADA_QUEUE"] = str(folder / "queue")
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         # No time-out, since waiting with one polls and rounds the time up.
         seconds, done = timed(
