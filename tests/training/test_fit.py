@@ -27,15 +27,65 @@ def network(outputs=2):
     return nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, outputs))
 
 
-@pytest.mark.parametrize("data", [(X, Y), (X, Y[:, None] > 0), PAIRS, list(PAIRS), DataLoader(PAIRS, 32, shuffle=True)])
+@pytest.mark.parametrize(
+    "data",
+    [
+        (X, Y),
+        (X.tolist(), Y.tolist()),
+        (X, Y[:, None] > 0),
+        PAIRS,
+        list(zip(X, Y, strict=True)),
+        DataLoader(PAIRS, 32, shuffle=True),
+    ],
+)
 def test_it_learns_from_each_kind_of_data(data):
     history = fit(net := network(), data, (X, Y), learning_rate=0.02)
     assert history.best["validation_accuracy"] > 0.95
     assert (td.Model(net, classes=[0, 1]).predict(X) == Y).mean() == history.best["validation_accuracy"]
 
 
-def test_amounts_are_not_broadcast():
-    history = fit(network(1), (X, X[:, 0]), 0.2, learning_rate=0.02)
+def test_ignored_targets_and_frozen_layers_are_left_out():
+    net = nn.Sequential(nn.BatchNorm1d(4).requires_grad_(False).eval(), network())
+    history = fit(net, (X, Y), (X, np.where(X[:, 2] > -1, -100, Y)), learning_rate=0.02)
+    assert history.best["validation_accuracy"] > 0.9 and not net[0].running_mean.any()
+
+
+def test_the_libraries_networks_train():
+    transformers, models = pytest.importorskip("transformers"), pytest.importorskip("torchvision.models")
+    pictures = np.random.default_rng(0).normal(size=(8, 3, 32, 32))
+    assert fit(models.mnasnet0_5(num_classes=2), (pictures, Y[:8]), 0.25, epochs=1).best["validation_loss"] > 0
+    sizes = {
+        "vocab_size": 9,
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "intermediate_size": 8,
+    }
+    ids = torch.randint(1, 9, (64, 5), generator=torch.manual_seed(0))
+    tagger = transformers.BertForTokenClassification(transformers.BertConfig(**sizes))
+    rows = [{"input_ids": row, "labels": row % 2} for row in ids]
+    assert fit(tagger, rows, 0.2, learning_rate=0.02, batch_size=8).best["validation_accuracy"] == 1
+
+
+def test_a_loss_may_view_the_outputs():
+    pictures = np.random.default_rng(0).normal(size=(16, 2, 5, 5))
+    options = {"loss": lambda said, wanted: (said.view(-1) - wanted.view(-1)).square().mean(), "learning_rate": 0.1}
+    assert fit(nn.Conv2d(2, 2, 1), (pictures, pictures), batch_size=2, **options).best["loss"] < 0.01
+
+
+def test_moments_from_another_layout_take_that_of_their_weights():
+    from tanada.training import goals, hardware, plan, stepping
+
+    net = nn.Conv2d(3, 4, 3, bias=False).to(memory_format=torch.channels_last)
+    stepper = stepping.Stepper(hardware.Hardware(net, "full"), goals.AMOUNTS, plan.Plan(1, 1, 0.1), 1, None)
+    moment = torch.rand(4, 3, 3, 3)
+    stepper.restore({0: {"step": torch.tensor(1.0), "exp_avg": moment, "exp_avg_sq": moment}})
+    assert stepper.state()[0]["exp_avg"].stride() == net.weight.stride() and stepper.state()[0]["exp_avg"].equal(moment)
+
+
+@pytest.mark.parametrize("loss", [None, nn.MSELoss()])
+def test_amounts_are_not_broadcast(loss):
+    history = fit(network(1), (X, X[:, 0]), 0.2, loss=loss, learning_rate=0.02)
     assert history.best["validation_loss"] < 0.02 and history.precision == "float32"
 
 
@@ -90,7 +140,9 @@ def test_a_network_that_refuses_the_quick_layout_trains_and_is_handed_back_as_it
         (lambda: fit(network(), "rows.csv"), "needs a tuple of arrays"),
         (lambda: fit(network(), (X[:0], Y[:0])), "no examples"),
         (lambda: fit(network(1), (X, Y)), "need a score each"),
-        (lambda: fit(network(), (X, Y * 1.0)), "Float targets are amounts"),
+        (lambda: fit(network(), (X, Y * 1.0)), "needs a target for each output"),
+        (lambda: fit(network(), (X, Y + 1)), "2 classes from 0"),
+        (lambda: fit(nn.LazyLinear(2), (X, Y)), "Call the network once"),
         (lambda: fit(network(), (X, Y), 20), r"validation=20\) needs a share"),
         (lambda: fit(network(), DataLoader(PAIRS), 0.1), "Give a second one"),
         (lambda: fit(network(), (X, Y), epochs=0), r"epochs=0\) needs a whole number"),

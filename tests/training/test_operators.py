@@ -118,12 +118,21 @@ def test_train_and_val_folders_and_damaged_pictures(by_colour, save, tmp_path):
     model = ops.train_image_classifier(tmp_path, epochs=1, **SMALL)
     assert model.classes == ("blue", "red") and model.summary["validation_pictures"] == 12
     assert model.to_bytes() == ops.train_image_classifier(tmp_path, epochs=1, **SMALL).to_bytes()
-    with pytest.raises(td.InvalidInput, match="Give the one that the model was not trained on"):
-        ops.evaluate(model, tmp_path)
+    assert ops.evaluate(model, tmp_path) == ops.evaluate(model, tmp_path / "val")
     with pytest.raises(td.InvalidInput, match="takes pictures, not a table"):
         ops.evaluate(model, td.Dataset({"a": [1]}))
     save("train/red/empty.png", b""), save("val/blue/page.jpg", "<html>")
     with pytest.raises(td.InvalidInput, match=r"red/empty\.png is damaged.*\n.*blue/page\.jpg is damaged"):
+        ops.train_image_classifier(tmp_path, **SMALL)
+    (tmp_path / "val/red").rename(tmp_path / "val/Red")
+    with pytest.raises(td.InvalidInput, match='"Red" only among the pictures for validation'):
+        ops.train_image_classifier(tmp_path, **SMALL)
+
+
+def test_twelve_bits_in_sixteen_are_refused(save, tmp_path):
+    for name in "a/1", "a/2", "b/1", "b/2":
+        save(f"{name}.png", Image.fromarray(np.full((9, 9), 4095, np.uint16)))
+    with pytest.raises(td.InvalidInput, match="nearly black"):
         ops.train_image_classifier(tmp_path, **SMALL)
 
 

@@ -45,6 +45,8 @@ def test_classes_make_a_classifier(last):
     np.testing.assert_allclose(model.predict_proba(ROWS), torch.tensor(expected(layer, ROWS)).softmax(1), atol=1e-6)
     with pytest.raises(td.InvalidInput, match=r"shape \(3,\) for each row, but has 2 classes"):
         td.Model(layer, classes=["a", "b"]).predict(ROWS)
+    with pytest.raises(td.InvalidInput, match="not finite"):
+        model.predict([[1, np.nan, 2]])
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,13 @@ def test_a_graph_is_made_on_request_and_keeps_the_preprocessing(tmp_path):
     exported = stored(ops.to_onnx(model, rows))
     np.testing.assert_allclose(exported.predict(rows), expected(net, 2 * ROWS[:, [1, 0]]), atol=1e-6)
     assert exported.predictor.graph and exported.summary["onnx_difference"] < 1e-6
+
+
+def test_another_size_than_the_graphs_goes_to_the_module():
+    net, pictures = nn.Conv2d(1, 1, 3), np.ones((2, 1, 9, 9))
+    np.testing.assert_allclose(
+        td.Model(net).with_onnx(pictures[..., :5]).predict(pictures), expected(net, pictures), 1e-5
+    )
 
 
 class Branching(nn.Linear):

@@ -96,13 +96,57 @@ def test_subfolders_are_classes_and_litter_is_ignored(save, tmp_path):
     [
         ("Train/a/1 Val/b/1 test/1", "a b", ["train", "val"]),
         ("zip/train/a/1 zip/train/b/1 zip/test/c/1", "a b", ["train", "train"]),
+        ("training_set/a/1 training_set/b/1 test_set/a/1 test_set/b/1", "a b", ["train", "train"]),
+        ("seg_train/a/1 eval/b/1 seg_pred/1", "b a", ["val", "train"]),
         ("car/1 train/1", "car train", None),
+        ("freight_train/1 toy_train/1", "freight_train toy_train", None),
+        ("a/1 b/1 blood_test/1 c/1 train/1", "a b blood_test c train", None),
     ],
 )
 def test_train_and_val_are_parts_unless_train_is_a_class(files, labels, parts, save, tmp_path):
     for name in files.split():
         save(f"{name}.png", DOT)
     assert read_classes(tmp_path)[1:] == (labels.split(), {"unlabelled_pictures": 0}, parts)
+
+
+def test_two_levels_that_could_be_the_classes_are_refused(save, tmp_path):
+    for name in "first/cat", "first/dog", "second/cat", "second/dog":
+        save(f"{name}/1.png", DOT)
+    with pytest.raises(InvalidInput, match="either could be the classes"):
+        read_classes(tmp_path)
+
+
+def test_a_split_that_the_labels_state_is_kept(save, voc, tmp_path):
+    for number, part in enumerate(["train", "val", "test"]):
+        for folder in "coco/images", "table", "voc/JPEGImages":
+            save(f"{folder}/{number}.jpg", DOT)
+        save(f"voc/SegmentationClass/{number}.png", DOT), save(f"voc/SegmentationObject/{number}.png", DOT)
+        save(f"voc/Annotations/{number}.xml", voc([("x", [1, 1, 9, 9])]))
+        (
+            save(f"voc/ImageSets/Main/{part}.txt", f"{number}\r\n"),
+            save(f"voc/ImageSets/Segmentation/{part}.txt", f"{number}"),
+        )
+        save(
+            f"coco/instances_{part}2017.json", json.dumps({**COCO, "images": [{"id": 7, "file_name": f"{number}.jpg"}]})
+        )
+    save("table/labels.csv", "file,Split,kind\n0.jpg,TRAIN,a\n1.jpg,validation,b\n2.jpg,test,a")
+    for read, folder in (read_boxes, "coco"), (read_boxes, "voc"), (masks.read_masks, "voc"), (read_classes, "table"):
+        training, test = read(tmp_path / folder), read(tmp_path / folder, for_test=True)
+        assert ([path.name for path in training.pictures], training.parts) == (["0.jpg", "1.jpg"], ["train", "val"])
+        assert [path.name for path in test.pictures] == ["2.jpg"]
+
+
+def test_a_mask_is_not_given_to_another_parts_picture(save, tmp_path):
+    for name in "images/train/2.jpg", "images/val/1.jpg", "masks/train/1.png":
+        save(name, DOT)
+    with pytest.raises(InvalidInput, match='"1", which is not there'):
+        masks.read_masks(tmp_path)
+
+
+@pytest.mark.parametrize("header", [",file,label", "id,file,label", ",id,label"])
+def test_a_rows_number_is_not_taken_for_its_picture(header, save, tmp_path):
+    save("0.jpg", DOT), save("1.jpg", DOT), save("labels.csv", f"{header}\n0,1,dog\n1,0,cat")
+    assert read_classes(tmp_path).labels == ["cat", "dog"]
 
 
 def test_the_parts_may_reuse_names(save, voc, tmp_path):
@@ -128,6 +172,10 @@ def test_the_parts_may_reuse_names(save, voc, tmp_path):
         ("file,label\n001.png,cat\n002.png,", ["cat"]),
         ("file,labels\n001.png,dog; cat\n002.png,", [["cat", "dog"], []]),
         ("file,label\n001.png,cat\n001.png,dog\n002.png,dog", [["cat", "dog"], ["dog"]]),
+        ('file,label\n001.png,"dog,cat"\n002.png,dog', [["cat", "dog"], ["dog"]]),
+        ('file,label\n001.png,"Paris, France"\n002.png,"Lyon, France"', ["Paris, France", "Lyon, France"]),
+        ("file,label\n001.png,\"['dog', 'cat']\"\n002.png,[]", [["cat", "dog"], []]),
+        ('file,cat,dog,Remarks\n001.png,"1","0",old\n002.png,"0","1",', ["cat", "dog"]),
         ("file,cat,dog\n001.png,1,1\n002.png,0,0", [["cat", "dog"], []]),
         ("file,cat,dog\n001.png,TRUE,FALSE\n002.png,FALSE,TRUE", ["cat", "dog"]),
     ],
@@ -143,6 +191,9 @@ def test_a_table_of_labels(text, labels, save, tmp_path):
     [
         ({"file": ["a/1.png", "3.png"], "label": ["x", "y"]}, 'row 2, names the picture "3.png", which is not there'),
         ({"file": ["a/1.png", "c/1.png"], "label": ["x", "y"]}, '"c/1.png", which is not there'),
+        ({"file": ["a/1.png"], "label": [0.5]}, "A class is a text or a whole number"),
+        ({"file": ["a/1", "a/1", "b/1"], "x": [0, 1, None], "y": [1, 1, 0]}, 'row 3: "x" is empty'),
+        ({"one": ["a/1"], "two": ["b/1"], "label": ["x"]}, "could name the pictures"),
         ({"file": ["1.png"], "label": ["x"]}, 'fits "a/1.png", "b/1.png"'),
         ({"file": ["a/1.png"], "age": [3], "kind": ["x"]}, 'Call the one to learn "label"'),
         ({"name": ["z"], "label": ["x"]}, "needs a column with the pictures' file names"),
@@ -169,7 +220,7 @@ def test_a_mask_finds_its_picture(picture, mask, save, tmp_path):
         ([0, 255], (0, 255), [0, 1]),
         ([False, True], (0, 255), [0, 1]),
         ([0, 2, 255], (0, 2), [0, 1, 255]),
-        ([0, 128, 255], (0, 128, 255), [0, 1, 2]),
+        ([0, 85, 255], (0, 85, 255), [0, 1, 2]),
         ([(0, 0, 0), (255, 0, 0), (255, 255, 255)], ("#000000", "#ff0000", "#ffffff"), None),
         ([(9, 9, 9, 0), (1, 1, 1, 255)], (0, 1), [0, 1]),
     ],
@@ -177,7 +228,7 @@ def test_a_mask_finds_its_picture(picture, mask, save, tmp_path):
 def test_the_values_of_masks(pixels, classes, places, save):
     image = Image.fromarray(np.array([pixels], bool if pixels[0] is False else np.uint8))
     found = masks.mask_values(save("mask.png", image), save("a.png", image))
-    values = masks.class_values(found.ravel().tolist())
+    values = masks.class_values([frozenset(found.ravel().tolist())])
     assert sorted(masks.class_names(values, None)) == list(classes)
     assert masks.places_of(found, values).tolist() == [places or [0, 2, 1]]
 
@@ -188,7 +239,12 @@ def test_masks_that_would_mislead_are_refused(save):
     with pytest.raises(InvalidInput, match=r"is \(64, 96\), but its picture is \(96, 64\)"):
         masks.mask_values(save("mask.png", DOT.transpose(2)), save("a.png", DOT))
     with pytest.raises(InvalidInput, match="smoothed edges"):
-        masks.class_values(range(256))
+        masks.class_values([frozenset(range(256))])
+    with pytest.raises(InvalidInput, match="with 1 and others with 255"):
+        masks.class_values([frozenset({0, 1}), frozenset({0, 255})])
+    files = [save(f"{colour}.png", Image.new("RGB", (4, 4), colour).quantize()) for colour in ("red", "blue")]
+    with pytest.raises(InvalidInput, match="Index 0 has one colour in"):
+        masks.require_one_palette(files)
 
 
 COCO = {

@@ -47,7 +47,7 @@ def train_neural_network(
     operator = "train_neural_network"
     size = min(1024, max(16, len(as_dataset(rows)) // 100)) if batch_size is None else batch_size
     require_plan(operator, plan := Plan(epochs, size, learning_rate, 0.01, patience, seed, "full", True), validation)
-    for width in layers:
+    for width in (layers := (layers,) if isinstance(layers, int) else layers):
         require_whole(operator, 1, 65_536, layers=width)
     if not (0 <= dropout < 1 and 0 <= noise <= 10):
         raise InvalidInput(

@@ -104,15 +104,15 @@ class Hardware:
         return [*(each_tensor(channels_last, inputs) if self._is_channels_last else inputs), target]
 
     def forward(self, batch: Batch) -> Any:
-        """The outputs are in float32 again, so that the loss is."""
+        """The outputs are in float32 and the usual layout again, for the loss."""
         inputs = batch[:-1]
         is_named = len(inputs) == 1 and isinstance(inputs[0], Mapping)
         mixing = torch.autocast(self.device.type, self.half, cache_enabled=False) if self.half else None
         with mixing or contextlib.nullcontext():
             outputs = self.network(**inputs[0]) if is_named else self.network(*inputs)
-        if not any(each.dtype == self.half for each in tensors_of(outputs)):
+        if not any(each.dtype == self.half or not each.is_contiguous() for each in tensors_of(outputs)):
             return outputs
-        return each_tensor(lambda each: each.float() if each.dtype == self.half else each, outputs)
+        return each_tensor(lambda each: (each.float() if each.dtype == self.half else each).contiguous(), outputs)
 
 
 def _is_slow_in_half(module: torch.nn.Module) -> bool:

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from tanada.devices.current import device
 from tanada.errors import InvalidInput
 from tanada.models.signature import Array
 from tanada.training import goals
-from tanada.training.batches import Arrays, Batch, Examples, Random, held_out
+from tanada.training.batches import Arrays, Batch, Examples, Random, each_tensor, held_out
 from tanada.training.checkpoints import seeded
 from tanada.training.plan import Goal, History, Plan, Precision, require_plan
 from tanada.training.stepping import MakeOptimizer
@@ -49,6 +50,8 @@ def fit(
     require_plan("fit", plan, validation if isinstance(validation, int | float) else 0)
     if not isinstance(network, torch.nn.Module) or not any(each.requires_grad for each in network.parameters()):
         raise InvalidInput(f"fit needs a torch.nn.Module with weights to train, but got {network!r:.80}.")
+    if any(map(torch.nn.parameter.is_lazy, network.parameters())):
+        raise InvalidInput("fit needs to know the weights' shapes. Call the network once, so that its lazy layers do.")
     if optimizer is not None and not callable(optimizer):
         raise InvalidInput("fit(optimizer=...) needs a function: lambda weights: torch.optim.SGD(weights, lr=0.1).")
     kind = next(network.parameters()).dtype
@@ -66,17 +69,19 @@ def fit(
     is_class = isinstance(target, torch.Tensor) and not target.is_floating_point()
     if loss is None and not isinstance(target, torch.Tensor):
         raise InvalidInput(f"fit has no usual loss for targets that are {type(target).__name__}. Pass loss=.")
-    goal = goals.CLASSES if is_class else goals.AMOUNTS
-    if loss and not isinstance(loss, torch.nn.CrossEntropyLoss):
-        goal = Goal(loss)
-    elif loss:
-        goal = goal._replace(loss=loss)
+    goal = goals.goal_for(loss, has_classes=is_class)
     if score:
         called = _name_of(score)
         goal = Goal(goal.loss, lambda outputs, targets: {called: score(outputs, targets)}, called)
     if precision == "auto" and not is_class:  # 16 bits hold an amount to two or three digits
         plan = plan._replace(precision="full")
-    return train(network, examples, checked, goal, plan, optimizer)
+    home = next(network.parameters()).device
+    weighted = loss.to(device().torch) if isinstance(loss, torch.nn.Module) else None  # it may hold class weights
+    try:
+        return train(network, examples, checked, goal, plan, optimizer)
+    finally:
+        if weighted is not None:
+            weighted.to(home)
 
 
 def _name_of(score: Any) -> str:
@@ -86,7 +91,11 @@ def _name_of(score: Any) -> str:
 
 def _examples(data: Any, kind: torch.dtype, rows: Array | None = None) -> Examples:
     examples: Examples
-    if isinstance(data, tuple | list) and len(data) >= 2 and all(hasattr(each, "shape") for each in data):
+    if (
+        isinstance(data, tuple | list)
+        and len(data) >= 2
+        and all(hasattr(each, "shape") or (type(data), type(each)) == (tuple, list) for each in data)
+    ):
         if len(counts := {len(each) for each in data}) > 1:
             raise InvalidInput(f"fit needs arrays with the same number of rows, but they have {sorted(counts)}.")
         examples = Arrays([_tensor(each, place, kind) for place, each in enumerate(data)], rows)
@@ -95,13 +104,14 @@ def _examples(data: Any, kind: torch.dtype, rows: Array | None = None) -> Exampl
     ):
         raise InvalidInput("fit needs to know how many examples there are. Give the IterableDataset a __len__.")
     elif isinstance(data, DataLoader):
-        examples = _Loader(data)
+        examples = _Loader(data, kind)
     elif (
         isinstance(data, Sized)
         and hasattr(data, "__getitem__")
+        and not hasattr(data, "columns")
         and not isinstance(data, IterableDataset | Mapping | str)
     ):
-        examples = _Items(data, rows)
+        examples = _Items(data, rows, kind)
     else:
         raise InvalidInput(
             f"fit needs a tuple of arrays, a PyTorch Dataset or a DataLoader, not {type(data).__name__}."
@@ -116,13 +126,14 @@ def _tensor(values: Any, place: int, kind: torch.dtype) -> torch.Tensor:
 
     try:
         tensor = values if isinstance(values, torch.Tensor) else torch.tensor(np.ascontiguousarray(values))
-    except TypeError:
+    except (TypeError, ValueError):
         raise InvalidInput(f"fit needs numbers, but array {place + 1} holds others. Encode them first.") from None
     return tensor.detach().to(kind) if tensor.is_floating_point() else tensor
 
 
-def _parts(batch: Any) -> Batch:
+def _parts(batch: Any, kind: torch.dtype) -> Batch:
     """A dict, as transformers has them, holds its target under "labels"."""
+    batch = each_tensor(lambda each: each.to(kind) if each.dtype == torch.float64 else each, batch)
     if isinstance(batch, Mapping) and "labels" in batch:
         return [{name: part for name, part in batch.items() if name != "labels"}, batch["labels"]]
     if not isinstance(batch, list | tuple) or len(batch) < 2:
@@ -131,14 +142,15 @@ def _parts(batch: Any) -> Batch:
 
 
 class _Items(Examples):
-    def __init__(self, items: Any, rows: Array | None) -> None:
+    def __init__(self, items: Any, rows: Array | None, kind: torch.dtype) -> None:
+        self._kind = kind
         self._items, self._rows = items, range(len(items)) if rows is None else rows
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def gather(self, chosen: Array, random: Random) -> Batch:
-        return _parts(default_collate([self._items[int(self._rows[place])] for place in chosen]))
+        return _parts(default_collate([self._items[int(self._rows[place])] for place in chosen]), self._kind)
 
 
 class _Loader(Examples):
@@ -146,8 +158,8 @@ class _Loader(Examples):
 
     resumes_within_epoch = False
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self._loader = loader
+    def __init__(self, loader: DataLoader[Any], kind: torch.dtype) -> None:
+        self._loader, self._kind = loader, kind
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -162,4 +174,4 @@ class _Loader(Examples):
         return self.in_order(batch_size)
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
-        return map(_parts, self._loader)
+        return (_parts(batch, self._kind) for batch in self._loader)

@@ -71,6 +71,10 @@ class Stepper:
     def restore(self, state: dict[Any, Any]) -> None:
         """The groups' settings stay, since they belong to this device."""
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+        for weight, moments in self._optimizer.state.items():  # a fused update takes their layout for the weight's
+            for name, moment in moments.items():
+                if isinstance(moment, torch.Tensor) and moment.shape == weight.shape and weight.ndim == 4:
+                    moments[name] = torch.empty_like(weight).copy_(moment)
 
 
 class _Graphs:

@@ -61,6 +61,7 @@ class _Training:
         self._checkpoints = Checkpoints(repr([plan, len(examples), len(held_out or ()), goal.best_by, shapes]))
         name = plan.name or (f"fit{self._checkpoints.number}" if self._checkpoints.number > 1 else "")
         self._prefix = name and f"{name}_"
+        self._frozen = list(filter(_is_frozen, self._network.modules()))
         self._progress = _Progress()
         self._best: dict[str, Any] | None = None  # the weights
 
@@ -74,7 +75,7 @@ class _Training:
             if self._is_over() or self._checkpoints.is_due(ends_epoch=True):
                 self._checkpoints.save(self._state)
         if self._best:
-            self._network.load_state_dict(self._best)
+            self._load(self._best)
             early = "Stopped early. " * (len(progress.epochs) < self._plan.epochs)
             _say(f"{early}Kept the weights of epoch {progress.best_epoch}.")
         history = History(progress.epochs, progress.best_epoch, self._hardware.name, self._hardware.precision)
@@ -91,6 +92,8 @@ class _Training:
     def _epoch(self) -> float:
         progress, examples, epoch = self._progress, self._examples, len(self._progress.epochs)
         self._network.train()
+        for module in self._frozen:
+            module.training = False
         batches = examples.shuffled(self._plan.batch_size, self._plan.seed, epoch, progress.step % self._per_epoch)
         losses: list[torch.Tensor] = []
         for batch in self._hardware.delivered(examples, batches):
@@ -164,15 +167,26 @@ class _Training:
             return {**state, "weights": self._best or self._network.state_dict(), "optimizer": {}}
         return {**state, "weights": self._network.state_dict(), "optimizer": self._stepper.state()}
 
+    def _load(self, weights: dict[str, Any]) -> None:
+        versioned = self._network.state_dict()  # some layers read the version that it carries
+        versioned.update(weights)
+        self._network.load_state_dict(versioned)
+
     def _resume(self) -> None:
         if state := self._checkpoints.load():
             self._progress, self._best = _Progress(**state["progress"]), state["best"]
-            self._network.load_state_dict(state["weights"])
+            self._load(state["weights"])
             self._stepper.restore(state["optimizer"])
             restore_random(state["random"])
             for epoch in range(len(self._progress.epochs)):  # a kill may have taken the last points with it
                 self._log(epoch + 1)
             _say(f"Going on from the checkpoint after step {self._progress.step:,}.")
+
+
+def _is_frozen(module: torch.nn.Module) -> bool:
+    """The user has put it in eval mode and fixed its weights, so its statistics stay too."""
+    weights = list(module.parameters(recurse=False))
+    return not module.training and bool(weights) and not any(weight.requires_grad for weight in weights)
 
 
 def _joined(parts: tuple[Any, ...]) -> Any:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 from tanada.devices.current import device
@@ -77,14 +77,19 @@ class Network(Predictor):
     def column(self, predictions: Array) -> Any:
         return self.head.column(predictions, self.signature.classes or ())
 
+    def _run(self, feed: Feed) -> list[Array]:
+        return self._onnx(feed) if self._onnx and self._onnx.takes(feed) else self._torch(feed)
+
     @functools.cached_property
-    def _run(self) -> Callable[[Feed], list[Array]]:
-        if self._files is None:
-            return Torch(self._module)
-        if _GRAPH in self._files and not device().is_gpu:
-            require("This model", "onnxruntime")
-            return Onnx(self._files[_GRAPH])
-        return Torch(self.unwrap().to(device().torch))
+    def _onnx(self) -> Onnx | None:
+        if self._files is None or _GRAPH not in self._files or device().is_gpu:
+            return None
+        require("This model", "onnxruntime")
+        return Onnx(self._files[_GRAPH])
+
+    @functools.cached_property
+    def _torch(self) -> Torch:
+        return Torch(self._module if self._files is None else self.unwrap().to(device().torch))
 
     def unwrap(self) -> Any:
         require("This model", "torch")

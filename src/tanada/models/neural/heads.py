@@ -89,6 +89,8 @@ class OneClass(Head):
                 f"The network gives the shape {scores.shape[1:]} for each row, but has {len(classes)} classes. "
                 "List a class for each of its scores, in their order."
             )
+        if not np.isfinite(scores.max(axis=1)).all():
+            raise InvalidInput("The network's scores are not finite for a row. Look for gaps in its input.")
         odds = scores if self.are_shares else np.exp(scores - scores.max(axis=1, keepdims=True))
         shares: Array = odds / odds.sum(axis=1, keepdims=True)
         return shares

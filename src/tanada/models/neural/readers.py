@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -147,7 +148,9 @@ def texts_of(table: Any) -> list[list[str]]:
 def _is_sentence(rows: Any, signature: Signature) -> bool:
     from tanada.tables.locations import format_of
 
-    return isinstance(rows, str) and len(signature.input_names) == 1 and not format_of(rows, loosely=False)
+    if not isinstance(rows, str) or len(signature.input_names) != 1:
+        return False
+    return not format_of(rows) or (" " in rows and not os.path.exists(rows))  # noqa: PTH110 (it may be too long)
 
 
 @dataclass

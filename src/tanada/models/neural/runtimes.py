@@ -108,6 +108,16 @@ class Onnx:
         onnxruntime.disable_telemetry_events()
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._types = {each.name: each.type.removeprefix("tensor(")[:-1] for each in self._session.get_inputs()}
+        self._shapes = {each.name: each.shape for each in self._session.get_inputs()}
+
+    def takes(self, feed: Feed) -> bool:
+        """A graph has the sizes that it was exported at, where the network may take others."""
+        given = {name: array.shape for name, array in zip(input_names(feed), feed.arrays, strict=True)}
+        return all(
+            len(given.get(name, ())) == len(shape)
+            and all(size == ours or not isinstance(ours, int) for size, ours in zip(given[name], shape, strict=True))
+            for name, shape in self._shapes.items()
+        )
 
     def __call__(self, feed: Feed) -> list[Array]:
         given = zip(input_names(feed), feed.arrays, strict=True)

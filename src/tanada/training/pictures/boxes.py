@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -16,6 +17,7 @@ from tanada.models.pictures import opened, orientation_of, upright_size
 from tanada.training.pictures.folders import Finder, Labelled, Listing, same_shape
 
 Corners = tuple[float, float, float, float]
+_MASKS = re.compile("(^|/)(masks?|segmentationclass)/", re.I)
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -31,14 +33,17 @@ class _Annotation(NamedTuple):
     boxes: list[Box]
 
 
-def read_boxes(folder: Path) -> Labelled:
+def read_boxes(folder: Path, *, for_test: bool = False) -> Labelled:
     """Each label is a list of boxes, whose corners are shares of the upright picture's sides."""
-    listing = Listing(folder)
-    others = listing.others
-    finder, found, dropped = Finder(listing.pictures), dict[str, tuple[str, list[Box]]](), 0
-    voc = [each for name in others if name.lower().endswith(".xml") for each in _voc(folder, name, finder)]
-    coco = (each for name in others if name.lower().endswith(".json") for each in _coco(folder, name, finder))
-    for annotation in voc or coco:
+    listing = Listing(folder, for_test=for_test)
+    pictures = [name for name in listing.pictures if not _MASKS.search(name)]
+    finder, found, dropped = Finder(pictures), dict[str, tuple[str, list[Box]]](), 0
+    voc = [each for name in listing.others if name.lower().endswith(".xml") for each in _voc(folder, name, finder)]
+    files = [name for name in listing.others if name.lower().endswith(".json") and not voc]
+    coco = {name: list(_coco(folder, name, finder)) for name in files}
+    listing.declare_image_sets("main", finder)
+    listing.declare({each.picture: name.rpartition("/")[2] for name in coco for each in coco[name]})
+    for annotation in (each for each in chain(voc, *coco.values()) if listing.is_used(each.picture)):
         boxes = _shares(annotation, folder / annotation.picture)
         if annotation.picture in found:
             earlier = found[annotation.picture][0]
@@ -47,7 +52,7 @@ def read_boxes(folder: Path) -> Labelled:
         dropped += len(annotation.boxes) - len(boxes)
     if not any(boxes for _, boxes in found.values()):
         raise InvalidInput(f"{folder} holds no boxes. Add a Pascal VOC .xml for each picture, or one COCO .json.")
-    return listing.labelled({name: boxes for name, (_, boxes) in found.items()}, boxes_without_area=dropped)
+    return listing.labelled({name: boxes for name, (_, boxes) in found.items()}, pictures, boxes_without_area=dropped)
 
 
 def _voc(folder: Path, name: str, finder: Finder) -> Iterator[_Annotation]:

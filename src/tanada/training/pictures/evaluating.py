@@ -13,7 +13,6 @@ from tanada.models.pictures import opened, upright_size
 from tanada.training.pictures import masks, scores
 from tanada.training.pictures.boxes import read_boxes
 from tanada.training.pictures.classes import read_classes
-from tanada.training.pictures.folders import Labelled
 
 _MASKS_AT_ONCE = 8
 
@@ -22,20 +21,14 @@ def classes_in(folder: Path) -> tuple[list[Path], Any]:
     """The pictures, and an Arrow column of the one class of each."""
     import pyarrow as pa
 
-    pictures, labels = _unsplit(read_classes(folder), folder)
+    pictures, labels, *_ = read_classes(folder, for_test=True)
     if isinstance(labels[0], list):
         raise InvalidInput(f"The model gives one class, but the pictures in {folder} have any number. Give each one.")
     return pictures, pa.chunked_array([labels])
 
 
-def _unsplit(labelled: Labelled, folder: Path) -> tuple[list[Path], list[Any]]:
-    if labelled.parts:
-        raise InvalidInput(f"{folder} holds a part to train on. Give the one that the model was not trained on.")
-    return labelled.pictures, labelled.labels
-
-
 def _of_labels(model: Model, folder: Path) -> dict[str, float]:
-    pictures, labels = _unsplit(read_classes(folder), folder)
+    pictures, labels, *_ = read_classes(folder, for_test=True)
     actual = [set(map(str, label if isinstance(label, list) else [label])) for label in labels]
     said = [set(map(str, each)) for each in model.predict(pictures)]
     classes = sorted(set[str]().union(*actual, *said))
@@ -45,7 +38,7 @@ def _of_labels(model: Model, folder: Path) -> dict[str, float]:
 
 def _of_masks(model: Model, folder: Path) -> dict[str, float]:
     """At each picture's own size."""
-    (pictures, files), values = _unsplit(masks.read_masks(folder), folder), model.summary["mask_values"]
+    (pictures, files, *_), values = masks.read_masks(folder, for_test=True), model.summary["mask_values"]
     counts = np.zeros((len(values), len(values)), np.int64)
     for start in range(0, len(pictures), _MASKS_AT_ONCE):
         part = slice(start, start + _MASKS_AT_ONCE)
@@ -61,7 +54,7 @@ def _of_masks(model: Model, folder: Path) -> dict[str, float]:
 
 
 def _of_boxes(model: Model, folder: Path) -> dict[str, float]:
-    pictures, labels = _unsplit(read_boxes(folder), folder)
+    pictures, labels, *_ = read_boxes(folder, for_test=True)
     classes = sorted({*(model.classes or ()), *(box.label for boxes in labels for box in boxes)})
     places, said = {label: place for place, label in enumerate(classes)}, []
     for picture, found in zip(pictures, model.predict(pictures), strict=True):

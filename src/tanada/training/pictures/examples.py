@@ -24,6 +24,7 @@ from tanada.training.pictures.masks import IGNORED
 
 _MOST_IN_MEMORY = 500_000_000
 _MOST_NAMED = 10
+_DARK = 16
 _FILES_PER_TASK = 32
 
 
@@ -75,7 +76,13 @@ def _space(shape: tuple[int, ...], kind: Any) -> Array:
 
 
 def pixels_of(files: Sequence[Path], pictures: Pictures) -> Array:
-    return decoded(files, (pictures.size, pictures.size, 3), np.uint8, lambda file: pictures.pixels(file)[0])
+    pixels = decoded(files, (pictures.size, pictures.size, 3), np.uint8, lambda file: pictures.pixels(file)[0])
+    if not any(each.max() > _DARK for each in pixels):
+        raise InvalidInput(
+            f"{files[0]} and all the other pictures are nearly black. If they hold 12 bits in a 16-bit file, "
+            "scale them to the full range."
+        )
+    return pixels
 
 
 class Labels(Examples):

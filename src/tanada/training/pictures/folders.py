@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
@@ -9,10 +10,9 @@ from typing import Any, NamedTuple
 
 from tanada.errors import InvalidInput, listed
 from tanada.models.pictures import files_in, is_picture
+from tanada.training.pictures.parts import are_parts, depth_of_parts, part_named
 
-_SPELLINGS = {"train": "train training", "val": "val valid validation dev", "test": "test testing"}
-_PARTS = {spelling: part for part, spellings in _SPELLINGS.items() for spelling in spellings.split()}
-_DEEPEST_PART = 3
+_INSTANCE_MASKS = "segmentationobject/"
 
 
 class Labelled(NamedTuple):
@@ -21,27 +21,43 @@ class Labelled(NamedTuple):
     pictures: list[Path]
     labels: list[Any]
     left_out: dict[str, int]  # how many of what, for the model's summary
-    parts: list[str] | None = None  # "train" or "val" for each, if the folder is split
+    parts: list[str] | None = None  # "train", "val" or "test" for each, if the folder is split
 
 
 class Listing:
-    """The names of a folder's files. It is split if, at some depth, it has `train` beside `val` or `test`."""
+    """A folder's files. Of a split one, `train` and `val` are used; or `for_test`, `test` or else `val`."""
 
-    def __init__(self, folder: Path) -> None:
-        names = files_in(folder)
-        self.folder, self.pictures = folder, list(filter(is_picture, names))
+    def __init__(self, folder: Path, *, for_test: bool) -> None:
+        names = [name for name in files_in(folder) if _INSTANCE_MASKS not in name.casefold()]
+        self.folder, self._for_test, self.pictures = folder, for_test, list(filter(is_picture, names))
         self.others = [name for name in names if not is_picture(name)]
         if not self.pictures:
             others = f", only files such as {listed(names, 3)}" if names else ""
             raise InvalidInput(f"{folder} holds no pictures{others}. Give the folder that does.")
-        self._depth = next(filter(self._is_split_at, range(_DEEPEST_PART)), None)
+        self._parts: dict[str, str | None] | None = None
+        self._used: tuple[str, ...] = ()
+        self._depth = depth = depth_of_parts(self.pictures)
+        if depth is not None:
+            self.declare({name: path[depth] for name in self.pictures if len(path := name.split("/")) > depth + 1})
 
-    def _is_split_at(self, depth: int) -> bool:
-        parts = {_part(name, depth) for name in self.pictures}
-        return parts >= {"train", "val"} or parts >= {"train", "test"} or parts == {"train"}  # else it is a class
+    def declare(self, parts: Mapping[str, str]) -> None:
+        """Splits the pictures by the name that each is given, unless they are split already or these are no parts."""
+        if self._parts is None and are_parts(parts.values()):
+            meanings = {given: part_named(given) for given in set(parts.values())}
+            self._parts = {name: meanings[given] for name, given in parts.items()}
+            self._used = ("train", "val") if not self._for_test else ("test" if "test" in meanings.values() else "val",)
+
+    def declare_image_sets(self, kind: str, finder: Finder) -> None:
+        """As Pascal VOC lists them."""
+        pattern, parts = re.compile(rf"(.*/)?imagesets/{kind}/(trainval|train|val|test)\.txt"), dict[str, str]()
+        lists = {found[2]: name for name in self.others if (found := pattern.fullmatch(name.casefold()))}
+        for part in sorted(lists, key=["trainval", "train", "val", "test"].index):
+            lines = (self.folder / lists[part]).read_text("utf-8-sig", "replace").splitlines()
+            parts |= {name: part for line in lines for name in finder.find(line)}
+        self.declare(parts)
 
     def is_used(self, name: str) -> bool:
-        return self._depth is None or _part(name, self._depth) in ("train", "val")
+        return self._parts is None or self._parts.get(name) in self._used
 
     def without_part(self, name: str) -> list[str]:
         return [piece for depth, piece in enumerate(name.split("/")) if depth != self._depth]
@@ -50,16 +66,12 @@ class Listing:
         """`among` are the pictures that could have had a label, if not all could."""
         names = sorted(filter(self.is_used, labels))
         unlabelled = sum(map(self.is_used, self.pictures if among is None else among)) - len(names)
-        parts = None if self._depth is None else [str(_part(name, self._depth)) for name in names]
-        if not names or (parts and "train" not in parts):
-            raise InvalidInput(f"{self.folder} has labels for none of the pictures to train on. Add them.")
+        parts = None if self._parts is None else [str(self._parts[name]) for name in names]
+        if not names or (parts and self._used[0] not in parts):
+            within = f' in its part "{self._used[0]}"' if self._used else ""
+            raise InvalidInput(f"{self.folder} has no labelled picture{within}. Add some, or give another folder.")
         pictures, chosen = [self.folder / name for name in names], [labels[name] for name in names]
         return Labelled(pictures, chosen, {"unlabelled_pictures": unlabelled, **left_out}, parts)
-
-
-def _part(name: str, depth: int) -> str | None:
-    folders = name.split("/")[:-1]
-    return _PARTS.get(folders[depth].casefold()) if depth < len(folders) else None
 
 
 def _pieces(name: str) -> tuple[tuple[str, ...], str]:
@@ -91,6 +103,8 @@ class Finder:
         if len(found) > 1 and len(pieces) == 1:
             nearby = (self._within.get((folder, pieces[0])) for folder in folders)
             found = min(filter(None, nearby), key=len, default=found)
+        if parts := set(map(part_named, folders)) - {None}:  # a label of one part is not for another's picture
+            found = [name for name in found if _may_be_in(name, parts)]
 
         def rank(name: str) -> tuple[int, bool, bool, bool]:
             own, extension = _pieces(name)
@@ -106,6 +120,11 @@ class Finder:
             )
             raise InvalidInput(f'{where} names the picture "{written}", which {fault}.')
         return found[0]
+
+
+def _may_be_in(name: str, parts: set[str | None]) -> bool:
+    own = set(map(part_named, name.split("/")[:-1])) - {None}
+    return not own or bool(own & parts)
 
 
 def same_shape(size: tuple[float, float], other: tuple[float, float]) -> bool:

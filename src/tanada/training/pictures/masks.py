@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,17 +18,18 @@ from tanada.training.pictures.folders import Finder, Labelled, Listing, same_sha
 IGNORED = 255
 _FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass")
 _ENDINGS = ("_mask", "-mask", ".mask")
+_LEAST_STEP_OF_GREYS = 10
 _COLOUR = 1 << 24  # added to a colour's code, to keep it apart from a number
 
 
-def read_masks(folder: Path) -> Labelled:
+def read_masks(folder: Path, *, for_test: bool = False) -> Labelled:
     """Each label is the path of a mask: a file of the picture's name in `masks`, or beside it with `_mask` added."""
-    listing = Listing(folder)
+    listing = Listing(folder, for_test=for_test)
     masks = {name: meant for name in listing.pictures if (meant := _picture_meant(name))}
     if not masks:
         raise InvalidInput(f"{folder} holds no masks. Put the pictures in images/, and PNGs of their names in masks/.")
     pictures, found = [name for name in listing.pictures if name not in masks], dict[str, Path]()
-    finder = Finder(pictures)
+    listing.declare_image_sets("segmentation", finder := Finder(pictures))
     for mask, meant in masks.items():
         picture = finder.one(meant, f"The mask {folder / mask}", mask)
         if found.setdefault(picture, folder / mask) != folder / mask:
@@ -40,7 +42,7 @@ def _picture_meant(name: str) -> str | None:
     ending = next((ending for ending in _ENDINGS if path.stem.casefold().endswith(ending)), "")
     if not (ending or any(part.casefold() in _FOLDERS for part in path.parts[:-1])):
         return None
-    return path.stem[: len(path.stem) - len(ending)] + path.suffix
+    return path.stem[: len(path.stem) - len(ending)]
 
 
 def mask_values(mask: Path, picture: Path) -> Array:
@@ -67,11 +69,33 @@ def resized(values: Array, size: tuple[int, int]) -> Array:
     return np.asarray(Image.fromarray(values).resize(size, Image.Resampling.NEAREST))
 
 
-def class_values(found: Iterable[int]) -> list[int]:
-    """The values that are classes. 255 is one only beside black or colours; beside class numbers it marks a gap."""
-    values = sorted({*found})
-    is_gap = any(0 < value < 100 for value in values)
-    values = [value for value in values if not (is_gap and value == IGNORED)]
+def _colours_of(mask: Path) -> dict[int, tuple[int, ...]]:
+    """Those of the palette's entries that it uses, if it has a palette."""
+    with opened(mask) as image:
+        palette, used = (image.getpalette() or [], image.histogram()) if image.mode == "P" else ([], [])
+    return {index: tuple(palette[3 * index : 3 * index + 3]) for index, count in enumerate(used) if count}
+
+
+def require_one_palette(masks: Iterable[Path]) -> None:
+    known: dict[int, tuple[tuple[int, ...], Path]] = {}
+    for mask in masks:
+        for index, colour in _colours_of(mask).items():
+            if known.setdefault(index, (colour, mask))[0] != colour:
+                raise InvalidInput(
+                    f"Index {index} has one colour in {known[index][1]} and another in {mask}. Save the masks in RGB, "
+                    "or with one palette."
+                )
+
+
+def class_values(found: Collection[frozenset[int]], count: int | None = None) -> list[int]:
+    """The values that are classes, from those of each mask. Beside class numbers 255 marks a gap, unless the
+    `count` of classes says otherwise."""
+    values = sorted(frozenset[int]().union(*found))
+    if values == [0, 1, IGNORED] and count != len(values) and not any(each >= {1, IGNORED} for each in found):
+        raise InvalidInput("Some masks mark their objects with 1 and others with 255. Use one of the two in all.")
+    others = [value for value in values if value != IGNORED]
+    if count != len(values) and any(high - low < _LEAST_STEP_OF_GREYS for low, high in pairwise(others)):
+        values = others
     if not 2 <= len(values) < IGNORED:
         advice = "Mark the objects in them." if len(values) < 2 else "Save them without smoothed edges."
         raise InvalidInput(f"The masks hold {len(values):,} different values, and 2 to 254 can be classes. {advice}")

@@ -93,6 +93,13 @@ def classifier(settings: Settings, table: Dataset[Any] | None) -> Model:
     classes = sorted({each for row in labels for each in row})
     if len(classes) < 2 - is_multiple:
         raise InvalidInput(f"{settings.folder} has only the class {listed(classes)}. Add pictures of another.")
+    parts = job.labelled.parts or ["train"] * len(labels)
+    learnt = {each for row, part in zip(labels, parts, strict=True) if part == "train" for each in row}
+    if unseen := [label for label in classes if label not in learnt]:
+        raise InvalidInput(
+            f"{settings.folder} has {listed(unseen)} only among the pictures for validation, and "
+            f"{listed(sorted(learnt))} for training. Spell the classes alike, or move some pictures."
+        )
     places = {label: place for place, label in enumerate(classes)}
     with seeded(settings.plan.seed):
         network = job.backbone(num_classes=len(classes))
@@ -118,14 +125,21 @@ _LABELS = Goal(
 
 
 def segmenter(settings: Settings, names: Sequence[str] | None) -> Model:
-    job, shape, found = _Job(settings, masks.read_masks(settings.folder)), (settings.size, settings.size), set[int]()
+    job, shape, found = (
+        _Job(settings, masks.read_masks(settings.folder)),
+        (settings.size, settings.size),
+        set[frozenset[int]](),
+    )
+    masks.require_one_palette(job.labelled.labels)
 
     def read(pair: tuple[Path, Path]) -> Array:
-        found.update(np.unique(whole := masks.mask_values(*pair)).tolist())
+        found.add(frozenset(np.unique(whole := masks.mask_values(*pair)).tolist()))
         return masks.resized(whole, shape)
 
     raw = examples.decoded(list(zip(job.labelled.labels, job.labelled.pictures, strict=True)), shape, np.int32, read)
-    values = job.facts["mask_values"] = masks.class_values(found)
+    values = job.facts["mask_values"] = masks.class_values(found, None if names is None else len(names))
+    if masks.IGNORED not in values and any(masks.IGNORED in each for each in found):
+        print("Pixels of the value 255 are ignored. If they are a class, name it in classes=.", file=sys.stderr)
     classes = masks.class_names(values, names)
     targets = examples.decoded(raw, shape, np.uint8, lambda mask: masks.places_of(mask, values))  # type: ignore[arg-type]
     del raw

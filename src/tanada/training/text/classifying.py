@@ -94,6 +94,7 @@ def _pretrained(name: str, classes: int, max_tokens: int) -> tuple[torch.nn.Modu
             f'The tokenizer of "{name}" has no padding token, or cannot be stored as a tokenizer.json. '
             'Choose another encoder, such as "FacebookAI/xlm-roberta-base", which reads Japanese too.'
         )
+    model.config.pad_token_id = tokenizer.pad_token_id
     backend = tokenizer.backend_tokenizer
     backend.no_padding()
     backend.enable_truncation(min(max_tokens, tokenizer.model_max_length))
