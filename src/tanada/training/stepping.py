@@ -57,13 +57,23 @@ class Stepper:
         if self._scaler:
             self._scaler.unscale_(self._optimizer)
         if self._clips:
-            torch.nn.utils.clip_grad_norm_(self._weights, _LONGEST_GRADIENT)
+            self._clip()
         if self._scaler:
             self._scaler.step(self._optimizer)
             self._scaler.update()
         else:
             self._optimizer.step()
         return loss.detach()
+
+    def _clip(self) -> None:
+        if self._hardware.device.type != "cpu":
+            torch.nn.utils.clip_grad_norm_(self._weights, _LONGEST_GRADIENT)
+            return
+        # On a CPU, dot products take a tenth of the time of PyTorch's norms.
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
+        length = math.sqrt(sum(float(flat @ flat) for flat in map(torch.ravel, gradients)))
+        for gradient in gradients if length > _LONGEST_GRADIENT else ():
+            gradient.mul_(_LONGEST_GRADIENT / length)
 
     def state(self) -> dict[Any, Any]:
         return dict(self._optimizer.state_dict()["state"])

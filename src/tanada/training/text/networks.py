@@ -35,12 +35,19 @@ class BiLSTM(nn.Module):
         reversed_ids = ids.gather(0, torch.where(is_token, is_token.sum(0) - 1 - places, places))
         states = self.onward(self.words(ids))[0], self.backward(self.words(reversed_ids))[0]
         gaps = (is_token[:, :, None].to(states[0].dtype) - 1) * 2  # a state is never below -1
-        pooled = torch.cat([(each + gaps).max(0).values for each in states], dim=1)
+        pooled = torch.cat([_highest(each + gaps) for each in states], dim=1)
         if len(texts) == 2:
             first, second = pooled.chunk(2)
             pooled = torch.cat([first, second, (first - second).abs(), first * second], dim=1)
         scores: torch.Tensor = self.decide(pooled)
         return scores
+
+
+def _highest(states: torch.Tensor) -> torch.Tensor:
+    """Over the first axis. As a pooling of channels it is vectorized, which `max` is not."""
+    channels = states.flatten(1)[None, :, None].permute(0, 3, 1, 2)
+    is_quick = states.is_cpu and states.requires_grad
+    return nn.functional.adaptive_max_pool2d(channels, 1).reshape(states.shape[1:]) if is_quick else states.amax(0)
 
 
 class Encoder(nn.Module):
