@@ -30,7 +30,7 @@ from benchmarks.harness import (
 )
 from benchmarks.scoring import ONE_THREAD
 
-COUNTS, BACKBONE, WORKERS = (600,), "resnet18.a1_in1k", 2
+COUNTS, BACKBONE, WORKERS = (600, 2400), "resnet18.a1_in1k", 2
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import math
 from decimal import Decimal
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from tanada.errors import InvalidInput
@@ -92,3 +93,9 @@ def test_refusals(tmp_path, name, message):
     (tmp_path / "file").touch()
     with pytest.raises(InvalidInput, match=message):
         Dataset({"x": [b"\xff"]}).write(tmp_path / name)
+
+
+def test_a_table_of_many_small_chunks_is_written_in_order(tmp_path):
+    table = pa.concat_tables(pa.table({"n": [n], "x": [n / 2], "name": [f"a,{n}"]}) for n in range(50))
+    Dataset(table).write(tmp_path / "rows.csv")
+    assert Dataset(tmp_path / "rows.csv").to_arrow().to_pylist() == table.to_pylist()

@@ -69,8 +69,13 @@ def write(table: pa.Table, location: str, encoding: str | None) -> None:
                 raise InvalidInput(f'Cannot write {label}: {encoding} has no "{character}". Use UTF-8.') from None
 
 
-def _batches(table: pa.Table) -> list[pa.RecordBatch]:
-    return table.to_batches(1 + _CELLS_IN_BATCH // max(1, table.num_columns))  # type: ignore[no-any-return]
+def _batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Small chunks are joined, since each column of each costs several calls."""
+    rows = 1 + _CELLS_IN_BATCH // max(1, table.num_columns)
+    for start in range(0, len(table), rows):
+        part = table.slice(start, rows)
+        has_codes = any(pa.types.is_dictionary(kind) or pa.types.is_nested(kind) for kind in part.schema.types)
+        yield from (part if has_codes else part.combine_chunks()).to_batches()
 
 
 def _json_blocks(table: pa.Table) -> Iterator[str]:
