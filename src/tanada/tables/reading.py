@@ -127,7 +127,7 @@ def joined(tables: list[pa.Table], label: str, on_mixed: Callable[[str, str], No
     """One table with every column, each in a type that holds all its values; text if `on_mixed` lets it pass."""
     if len(tables) == 1:
         return tables[0]
-    if all(table.schema.equals(tables[0].schema) for table in tables):
+    if tables and all(table.schema.equals(tables[0].schema) for table in tables):
         return pa.concat_tables(tables).replace_schema_metadata()
     columns, named = {}, [(dict.fromkeys(table.column_names), table) for table in tables]
     for name in dict.fromkeys(name for names, _ in named for name in names):
