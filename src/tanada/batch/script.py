@@ -37,6 +37,7 @@ OLDEST_PYTHON = (3, 6)
 INIT_ATTEMPTS = 3
 _LENGTHS = struct.Struct("<IQ")  # as in scripts/host.py
 _LOOK_SECONDS = 0.5
+_LONGEST_NAP, _SMALL_ANSWER = 0.02, 1000
 
 
 class CallFailed(Exception):
@@ -73,8 +74,14 @@ class Script:
         if self._program is None or self._is_busy or self._program.process.poll() is not None:
             self._start()
         with self._calling("run", self._options.timeout, batches=batches):
-            for _ in batches:
-                yield self._answer(self._options.timeout)
+            began, size = time.monotonic(), 0
+            for done in range(len(batches)):
+                # Waking for each of many quick answers would take the script's CPU. Large ones would fill the socket.
+                if done and not self._received and size < done * _SMALL_ANSWER:
+                    time.sleep(min(_LONGEST_NAP, (time.monotonic() - began) / done * (len(batches) - done) / 2))
+                answer = self._answer(self._options.timeout)
+                size += len(answer[1])
+                yield answer
 
     def close(self) -> None:
         try:
