@@ -9,7 +9,7 @@ import os
 import platform
 from collections.abc import Iterator
 
-from tanada.errors import InvalidInput
+from tanada.errors import InvalidInput, listed
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's malloc.h
 _MEGABYTE = 1 << 20
@@ -26,7 +26,8 @@ def threads() -> int:
 def require(purpose: str, *modules: str) -> None:
     if lacking := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise InvalidInput(
-            f'{purpose} needs {" and ".join(lacking)}. Install Tanada\'s extra, in its clone: pip install ".[torch]"'
+            f'{purpose} needs {listed(lacking)}. Run `pip install ".[torch]"` in Tanada\'s clone, or add to the '
+            "step's td.Env what it lacks."
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from typing import Any
 
@@ -26,7 +27,13 @@ def backbone_for(name: str, pretrained: bool | os.PathLike[str], size: int, **op
     with fetching(f'The backbone "{name}"', advice):
         if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options["img_size"] = size
-        network: Any = timm.create_model(name, pretrained=bool(pretrained), **options)
+        builder = logging.getLogger("timm.models._builder")
+        # For features alone it warns of the classifier's weights, which are not wanted.
+        was_off, builder.disabled = builder.disabled, builder.disabled or "features_only" in options
+        try:
+            network: Any = timm.create_model(name, pretrained=bool(pretrained), **options)
+        finally:
+            builder.disabled = was_off
     try:
         with torch.no_grad():
             outputs = network.eval()(torch.zeros(1, 3, size, size))
