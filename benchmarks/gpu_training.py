@@ -1,6 +1,7 @@
 """Both training cases on an NVIDIA or AMD GPU, beside their plain loops there and on the CPU. It needs no network.
 
-The backbone is not pretrained here, and the loop on the CPU runs for two epochs only.
+The backbone is not pretrained here, and the loop on the CPU runs for two epochs only. Without Fashion-MNIST the test
+pictures repeat those of training, so their accuracy shows only that both sides learn.
 """
 
 from collections.abc import Iterator

@@ -53,7 +53,7 @@ def plain_loop(network: Any, loaders: list[Any], epochs: int, rate: float) -> Fi
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     optimizer, steps = torch.optim.AdamW(network.to(device).parameters(), rate), epochs * len(loaders[0])
-    rising = steps // 10
+    rising = max(1, steps // 10)
 
     def share(step: int) -> float:
         return min(1, (step + 1) / rising) * (1 + math.cos(math.pi * max(0, step - rising) / (steps - rising))) / 2
