@@ -35,6 +35,12 @@ def _data_folder() -> str:
     return platformdirs.user_data_dir("tanada", appauthor=False)
 
 
+def thread_limit() -> int | None:
+    """What a step was given, for the libraries that heed no variable by themselves."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdecimal() else None
+
+
 def parse_size(size: int | str, what: str) -> int:
     """Bytes from a number of bytes or a text such as "512MB" or "2GiB"."""
     found = _SIZE.fullmatch(str(size).strip())

@@ -112,3 +112,13 @@ def test_a_module_of_the_users_opens_where_its_file_is_absent(project):
     project.write("make.py", "import nets, torch\ntd.Model(nets.Double(), lambda n: (n, n * 10)).save('double.model')")
     project.call("make.py")
     assert td.Model(project.folder / "double.model").predict(np.array([1, 2])).tolist() == [12, 24]
+
+
+def test_a_saved_graph_runs_on_the_devices_providers(tmp_path):
+    onnxruntime, net = pytest.importorskip("onnxruntime"), nn.Linear(3, 2)
+    td.Model(net).with_onnx(ROWS).save_onnx(tmp_path / "net.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "net.onnx", providers=td.device().onnx_providers)
+    assert session.get_providers() == ["CPUExecutionProvider"]
+    np.testing.assert_allclose(
+        session.run(None, {"input_0": ROWS.astype("float32")})[0], expected(net, ROWS), atol=1e-6
+    )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from tanada.devices.device import Device
+from tanada.settings import thread_limit
 
 ATTRIBUTES = {"torch": "torch", "tensorflow": "tensorflow", "onnxruntime": "onnx_providers"}  # of the handle
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -86,9 +86,7 @@ def onnx_session(model: bytes | str, options: Any, provider: Provider | None) ->
     import onnxruntime
 
     options = options or onnxruntime.SessionOptions()
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    if not options.intra_op_num_threads and threads.isdecimal():  # it heeds no variable by itself
-        options.intra_op_num_threads = int(threads)
+    options.intra_op_num_threads = options.intra_op_num_threads or thread_limit() or 0
     if provider is None:
         return onnxruntime.InferenceSession(model, options, providers=[CPU_PROVIDER])
     is_directml = provider[0] in _PROVIDERS["directml"]

@@ -52,6 +52,10 @@ def files_in(folder: str | os.PathLike[str]) -> list[str]:
     return [name for name, entry in found if entry.is_file()]
 
 
+def pictures_in(folder: str | os.PathLike[str]) -> list[str]:
+    return list(filter(is_picture, files_in(folder)))
+
+
 @contextlib.contextmanager
 def opened(source: Any) -> Iterator[Image]:
     """The picture as it is stored. Whatever goes wrong in decoding it inside the block names the file."""
@@ -108,7 +112,7 @@ def sources_in(rows: Any) -> Sequence[Any]:
     if isinstance(rows, str | os.PathLike):
         if not Path(rows).is_dir():
             return [rows]
-        return [Path(rows, name) for name in files_in(rows) if is_picture(name)]
+        return [Path(rows, name) for name in pictures_in(rows)]
     if isinstance(rows, bytes) or hasattr(rows, "getexif"):
         return [rows]
     shape: Sequence[int] = getattr(rows, "shape", ())

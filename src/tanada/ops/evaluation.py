@@ -12,7 +12,7 @@ from tanada.models.encoding import as_text, decoded, gaps, kind_of
 from tanada.models.formats.network import Network
 from tanada.models.inputs import as_dataset
 from tanada.models.model import Model, as_model
-from tanada.models.pictures import files_in, is_picture
+from tanada.models.pictures import pictures_in
 from tanada.models.signature import Array, Task
 from tanada.ops.labels import amounts, classes_and_codes, guessed_task, labelled_rows
 from tanada.ops.metrics import DEFAULT_METRICS, METRICS, Outcome
@@ -66,7 +66,7 @@ def folder_in(rows: Any, model: Model) -> Path | None:
     is_place = isinstance(rows, str | os.PathLike)
     if model.signature.reads and not is_place:
         raise InvalidInput(f"{model!r} takes pictures, not a table. Give their folder.")
-    if model.signature.reads or (is_place and Path(rows).is_dir() and any(map(is_picture, files_in(rows)))):
+    if model.signature.reads or (is_place and Path(rows).is_dir() and pictures_in(rows)):
         if model.signature.inputs:
             raise InvalidInput(f"{model!r} takes a table, but {rows} holds pictures. Give the table.")
         return Path(rows).expanduser()

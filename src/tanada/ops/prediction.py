@@ -8,7 +8,7 @@ from tanada.errors import InvalidInput
 from tanada.models.columns import names_beside, predicted_columns
 from tanada.models.inputs import as_dataset
 from tanada.models.model import Model, as_model
-from tanada.models.pictures import files_in, is_picture
+from tanada.models.pictures import pictures_in
 from tanada.ops.evaluation import folder_in
 from tanada.tables.dataset import Dataset
 from tanada.values.paths import Folder
@@ -26,7 +26,7 @@ def predict(
         raise InvalidInput(f"predict(output_column={output_column!r}) needs a name for the column.")
     model, given = as_model(model), list[Any]()
     if folder := folder_in(rows, model):
-        if not (names := list(filter(is_picture, files_in(folder)))):
+        if not (names := pictures_in(folder)):
             raise InvalidInput(f"predict: {folder} holds no pictures. Give the folder that does.")
         given, rows = [folder / name for name in names], Dataset({"source": names})
     rows = as_dataset(rows)

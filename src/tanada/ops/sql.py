@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from tanada.errors import InvalidInput, listed
 from tanada.ops.sql_text import require_one_query, with_parameters
+from tanada.settings import thread_limit
 from tanada.tables.dataset import Dataset
 
 if TYPE_CHECKING:
@@ -78,8 +79,8 @@ def _from_files(query: str, params: dict[str, Any]) -> pa.Table:
     query, params = with_parameters(query, params, marker="$")
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     settings["python_enable_replacements"] = False  # or a table's name could mean one of our variables
-    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(threads):
-        settings["threads"] = int(threads)
+    if threads := thread_limit():
+        settings["threads"] = threads
     try:
         with tempfile.TemporaryDirectory() as spill, duckdb.connect(config={**settings, "temp_directory": spill}) as db:
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

@@ -55,11 +55,14 @@ def fit(
     if optimizer is not None and not callable(optimizer):
         raise InvalidInput("fit(optimizer=...) needs a function: lambda weights: torch.optim.SGD(weights, lr=0.1).")
     kind = next(network.parameters()).dtype
+    examples: Examples
+    checked: Examples | None
     if isinstance(validation, int | float):
         if isinstance(data, DataLoader):
             raise InvalidInput("fit cannot hold out a share of a DataLoader. Give a second one as validation.")
-        rows, held = held_out(len(_examples(data, kind)), validation, seed)
-        examples, checked = _examples(data, kind, rows), _examples(data, kind, held) if len(held) else None
+        whole = _examples(data, kind)
+        rows, held = held_out(len(whole), validation, seed)
+        examples, checked = _Part(whole, rows), _Part(whole, held) if len(held) else None
     else:
         examples, checked = _examples(data, kind), None if validation is None else _examples(validation, kind)
     if score and checked is None:
@@ -89,7 +92,7 @@ def _name_of(score: Any) -> str:
     return name if name.isidentifier() and name != "loss" else "score"
 
 
-def _examples(data: Any, kind: torch.dtype, rows: Array | None = None) -> Examples:
+def _examples(data: Any, kind: torch.dtype) -> Examples:
     examples: Examples
     if (
         isinstance(data, tuple | list)
@@ -98,7 +101,7 @@ def _examples(data: Any, kind: torch.dtype, rows: Array | None = None) -> Exampl
     ):
         if len(counts := {len(each) for each in data}) > 1:
             raise InvalidInput(f"fit needs arrays with the same number of rows, but they have {sorted(counts)}.")
-        examples = Arrays([_tensor(each, place, kind) for place, each in enumerate(data)], rows)
+        examples = Arrays([_tensor(each, place, kind) for place, each in enumerate(data)])
     elif isinstance(getattr(data, "dataset", data), IterableDataset) and not isinstance(
         getattr(data, "dataset", data), Sized
     ):
@@ -111,7 +114,7 @@ def _examples(data: Any, kind: torch.dtype, rows: Array | None = None) -> Exampl
         and not hasattr(data, "columns")
         and not isinstance(data, IterableDataset | Mapping | str)
     ):
-        examples = _Items(data, rows, kind)
+        examples = _Items(data, kind)
     else:
         raise InvalidInput(
             f"fit needs a tuple of arrays, a PyTorch Dataset or a DataLoader, not {type(data).__name__}."
@@ -142,15 +145,25 @@ def _parts(batch: Any, kind: torch.dtype) -> Batch:
 
 
 class _Items(Examples):
-    def __init__(self, items: Any, rows: Array | None, kind: torch.dtype) -> None:
-        self._kind = kind
-        self._items, self._rows = items, range(len(items)) if rows is None else rows
+    def __init__(self, items: Any, kind: torch.dtype) -> None:
+        self._items, self._kind = items, kind
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def gather(self, chosen: Array, random: Random) -> Batch:
+        return _parts(default_collate([self._items[int(row)] for row in chosen]), self._kind)
+
+
+class _Part(Examples):
+    def __init__(self, whole: Examples, rows: Array) -> None:
+        self._whole, self._rows = whole, rows
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def gather(self, chosen: Array, random: Random) -> Batch:
-        return _parts(default_collate([self._items[int(self._rows[place])] for place in chosen]), self._kind)
+        return self._whole.gather(self._rows[chosen], random)
 
 
 class _Loader(Examples):

@@ -107,28 +107,29 @@ class Network(Predictor):
 
     def frozen(self) -> Network:
         """A copy that later changes to the module do not reach."""
+        files = dict(self._files or self._files_of_module())
+        return Network(None, self.reader, self.head, self.signature, self.algorithm, files)
+
+    def _files_of_module(self) -> dict[str, bytes]:
         parts: dict[str, Any] = {"algorithm": self.algorithm}
         pieces: Sequence[Any] = self.reader, self.head
         for name, piece in zip(("reader", "head"), pieces, strict=True):
             parts[name] = {"kind": piece.kind, **dataclasses.asdict(piece)}
-        files = self._files or {
-            _MODULE: pickled(self._module, self.algorithm, TensorPickler),
-            _PARTS: json.dumps(parts, ensure_ascii=False).encode(),
-        }
-        return Network(None, self.reader, self.head, self.signature, self.algorithm, files)
+        module = pickled(self._module, self.algorithm, TensorPickler)
+        return {_MODULE: module, _PARTS: json.dumps(parts, ensure_ascii=False).encode()}
 
     def dump(self) -> dict[str, bytes]:
         if self._files is not None:
             return dict(self._files)
-        files = self.frozen().dump()
+        frozen = self.frozen()
+        files = frozen.dump()
         # With pictures the input's shape is known, so the graph needs no example.
         if isinstance(self.reader, PictureReader) and files[_MODULE] != self._dumped.get(_MODULE):
             import numpy as np
 
+            noise = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
             try:
-                self._dumped = self.exported(np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8))[
-                    0
-                ].dump()
+                self._dumped = frozen.exported(noise)[0].dump()
             except InvalidInput as error:
                 print(f"{error} The model will predict through PyTorch.", file=sys.stderr)
                 self._dumped = files

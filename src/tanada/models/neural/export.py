@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import logging
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from tanada.errors import InvalidInput
 from tanada.models.neural.process import require
 from tanada.models.neural.readers import Feed
-from tanada.models.neural.runtimes import Onnx, Torch, evaluating, input_names, tensors_in
+from tanada.models.neural.runtimes import Onnx, Torch, evaluating, input_names, outputs_of
 from tanada.models.signature import Array
 
 TOLERANCE = 1e-3  # of the largest output
@@ -80,8 +79,7 @@ def _positional(network: Any, feed: Feed) -> Any:
             self.network = network
 
         def forward(self, *inputs: Any) -> tuple[Any, ...]:
-            named = dict(zip(feed.names, inputs, strict=False))
-            return tuple(tensors_in(self.network(**named) if named else self.network(*inputs)))
+            return tuple(outputs_of(self.network, inputs, feed.names))
 
     return Positional().eval()
 
@@ -105,6 +103,8 @@ def _traced(network: Any, example: tuple[Any, ...], feed: Feed, is_known: bool) 
 
 
 def _exported(network: Any, example: tuple[Any, ...], feed: Feed, is_known: bool) -> bytes:
+    import logging
+
     import torch
 
     shapes = (tuple(dict.fromkeys(_free_axes(tensor), torch.export.Dim.AUTO) for tensor in example),)

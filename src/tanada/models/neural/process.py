@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import importlib.util
-import os
-import platform
 from collections.abc import Iterator
 
 from tanada.errors import InvalidInput, listed
+from tanada.settings import thread_limit
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's malloc.h
 _MEGABYTE = 1 << 20
@@ -19,8 +17,8 @@ def threads() -> int:
     """In a step, the CPUs that it booked."""
     from tanada.engine.machine import capacity
 
-    given = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(given) if given.isdecimal() else capacity().millicpu // 1000)
+    given = thread_limit()
+    return max(1, capacity().millicpu // 1000 if given is None else given)
 
 
 def require(purpose: str, *modules: str) -> None:
@@ -34,6 +32,9 @@ def require(purpose: str, *modules: str) -> None:
 @contextlib.contextmanager
 def reusing_memory() -> Iterator[None]:
     """Keeps freed memory in the process. Else glibc returns each large tensor, and the next is zeroed page by page."""
+    import ctypes
+    import platform
+
     if platform.libc_ver()[0] != "glibc":
         yield
         return

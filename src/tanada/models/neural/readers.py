@@ -7,7 +7,6 @@ import functools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -81,9 +80,11 @@ class PictureReader(Reader):
         return cls(dataclasses.asdict(pictures))
 
     def feeds(self, rows: Any, signature: Signature) -> Iterator[Feed]:
-        pictures, sources = Pictures(**self.settings), sources_in(rows)
-        with ThreadPoolExecutor(threads()) as pool:
-            each = pool.map if threads() > 1 and len(sources) > 1 else map
+        from concurrent.futures import ThreadPoolExecutor
+
+        pictures, sources, workers = Pictures(**self.settings), sources_in(rows), threads()
+        with ThreadPoolExecutor(workers) as pool:
+            each = pool.map if workers > 1 and len(sources) > 1 else map
             for part in _ranges(len(sources), max(1, _VALUES_PER_BATCH // (3 * pictures.size**2))):
                 pixels, sizes = zip(*each(pictures.pixels, sources[part.start : part.stop]), strict=True)
                 yield Feed((pictures.normalized(pixels),), part, sizes)

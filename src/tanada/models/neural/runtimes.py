@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tanada.errors import InvalidInput
@@ -56,6 +56,10 @@ def tensors_in(outputs: Any) -> list[Any]:
     return [item for item in items if hasattr(item, "detach")]
 
 
+def outputs_of(network: Any, inputs: Sequence[Any], names: Sequence[str]) -> list[Any]:
+    return tensors_in(network(**dict(zip(names, inputs, strict=True))) if names else network(*inputs))
+
+
 class Torch:
     """The network runs on the device that its weights are on."""
 
@@ -84,8 +88,7 @@ class Torch:
             return self._run(inputs, feed)
 
     def _run(self, inputs: list[Any], feed: Feed) -> list[Array]:
-        named = dict(zip(feed.names, inputs, strict=False))
-        outputs = tensors_in(self._network(**named) if named else self._network(*inputs))
+        outputs = outputs_of(self._network, inputs, feed.names)
         is_narrow = (each.is_floating_point() and each.element_size() < 4 for each in outputs)
         return [
             (each.float() if narrow else each).cpu().numpy() for each, narrow in zip(outputs, is_narrow, strict=True)
@@ -107,7 +110,8 @@ class Onnx:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the CPUs decode pictures in between
         onnxruntime.disable_telemetry_events()
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self._types = {each.name: each.type.removeprefix("tensor(")[:-1] for each in self._session.get_inputs()}
+        types = {each.name: each.type.removeprefix("tensor(")[:-1] for each in self._session.get_inputs()}
+        self._types = {name: "float32" if kind == "float" else kind for name, kind in types.items()}
         self._shapes = {each.name: each.shape for each in self._session.get_inputs()}
 
     def takes(self, feed: Feed) -> bool:
@@ -121,9 +125,8 @@ class Onnx:
 
     def __call__(self, feed: Feed) -> list[Array]:
         given = zip(input_names(feed), feed.arrays, strict=True)
-        types = {name: "float32" if kind == "float" else kind for name, kind in self._types.items()}
         outputs: list[Array] = self._session.run(
-            None, {name: array.astype(types[name], copy=False) for name, array in given if name in types}
+            None, {name: array.astype(self._types[name], copy=False) for name, array in given if name in self._types}
         )
         return outputs
 
